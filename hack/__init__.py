@@ -1,0 +1,1 @@
+"""Project chores: generated files and opt-in checks."""

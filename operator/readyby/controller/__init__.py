@@ -1,0 +1,1 @@
+"""The operator: kopf wiring, reconciling and status."""

@@ -1,0 +1,1 @@
+"""Pure: whether to keep or replace a plan, and what state the replicas are in."""

@@ -1,0 +1,1 @@
+"""Pure: Kubernetes objects from a spec and its plan."""

@@ -1,0 +1,1 @@
+"""Replays traffic through the scaler and its rivals."""

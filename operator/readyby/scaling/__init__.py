@@ -1,0 +1,1 @@
+"""Pure: from a policy, an observation and the time to a replica count."""

@@ -1,0 +1,1 @@
+"""Pure: from a model's shape and a GPU to a layout and its memory."""

@@ -1,0 +1,1 @@
+"""I/O other than Kubernetes: Prometheus and the model hub."""
