@@ -1,0 +1,3 @@
+from readyby.cli.main import main
+
+main()

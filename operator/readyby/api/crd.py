@@ -1,0 +1,101 @@
+"""Generates the CustomResourceDefinition from the pydantic models."""
+
+from typing import Any
+
+from readyby.api import names
+from readyby.api.resource import LLMDeployment
+from readyby.api.status import Status
+
+_COLUMNS = (
+    ("Ready", "string", '.status.conditions[?(@.type=="Ready")].status', 0),
+    ("Model", "string", ".spec.model.name", 0),
+    ("GPU", "string", ".status.plan.gpuType", 0),
+    ("TP", "integer", ".status.plan.tensorParallelSize", 0),
+    ("PP", "integer", ".status.plan.pipelineParallelSize", 0),
+    ("Ready Replicas", "integer", ".status.readyReplicas", 0),
+    ("Desired", "integer", ".status.desiredReplicas", 0),
+    ("Reason", "string", ".status.decision.reason", 0),
+    ("Age", "date", ".metadata.creationTimestamp", 0),
+    ("Message", "string", ".status.decision.message", 1),
+)
+
+
+def custom_resource_definition() -> dict[str, Any]:
+    columns = [
+        {"name": name, "type": kind, "jsonPath": path} | ({"priority": priority} if priority else {})
+        for name, kind, path, priority in _COLUMNS
+    ]
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{names.PLURAL}.{names.GROUP}"},
+        "spec": {
+            "group": names.GROUP,
+            "scope": "Namespaced",
+            "names": {
+                "kind": names.KIND,
+                "listKind": f"{names.KIND}List",
+                "plural": names.PLURAL,
+                "singular": names.KIND.lower(),
+                "shortNames": [names.SHORT_NAME],
+            },
+            "versions": [
+                {
+                    "name": names.VERSION,
+                    "served": True,
+                    "storage": True,
+                    "subresources": {"status": {}},
+                    "additionalPrinterColumns": columns,
+                    "schema": {"openAPIV3Schema": resource_schema()},
+                }
+            ],
+        },
+    }
+
+
+def resource_schema() -> dict[str, Any]:
+    resource, status = (_structural(s, s["$defs"]) for s in (m.model_json_schema() for m in (LLMDeployment, Status)))
+    spec = resource["properties"]["spec"] | {"description": "What to serve, on which GPUs, to what latency, and when."}
+    # An empty object as the default makes the API server fill in the defaults inside it.
+    for field in ("slo", "engine"):
+        spec["properties"][field]["default"] = {}
+    # kstatus reads an object with no observedGeneration as up to date.
+    status |= {"description": "What the operator found and decided.", "default": {"observedGeneration": -1}}
+    return {
+        "type": "object",
+        "description": "A model served by vLLM, sized for its GPUs and scaled ahead of its traffic.",
+        "required": ["spec"],
+        "properties": {
+            "apiVersion": {"type": "string"},
+            "kind": {"type": "string"},
+            "metadata": {"type": "object"},
+            "spec": spec,
+            "status": status,
+        },
+        "x-kubernetes-validations": resource["x-kubernetes-validations"],
+    }
+
+
+def _structural(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """Rewrites JSON Schema as the subset that Kubernetes accepts."""
+    node = {key: value for key, value in schema.items() if key not in ("title", "$defs") and value is not None}
+    if "$ref" in node:
+        return _structural(definitions[node.pop("$ref").rsplit("/", 1)[1]] | node, definitions)
+    if "anyOf" in node:
+        choices = [choice for choice in node.pop("anyOf") if choice.get("type") != "null"]
+        merged = choices[0] if len(choices) == 1 else {"x-kubernetes-int-or-string": True}
+        return _structural(merged | node, definitions)
+    if "const" in node:
+        node["enum"] = [node.pop("const")]
+    if "exclusiveMinimum" in node:
+        node |= {"minimum": node["exclusiveMinimum"], "exclusiveMinimum": True}
+    if "items" in node:
+        node["items"] = _structural(node["items"], definitions)
+    if "properties" in node:
+        node["properties"] = {name: _structural(child, definitions) for name, child in node["properties"].items()}
+    additional = node.pop("additionalProperties", False)
+    if additional is True:  # the API server accepts `true` here, and then erases nested data
+        node["x-kubernetes-preserve-unknown-fields"] = True
+    elif additional:
+        node["additionalProperties"] = _structural(additional, definitions)
+    return node

@@ -1,0 +1,22 @@
+"""The names that Readyby puts on, or reads from, Kubernetes objects."""
+
+GROUP = "readyby.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "LLMDeployment"
+PLURAL = "llmdeployments"
+SHORT_NAME = "llm"
+
+OWNER_LABEL = f"{GROUP}/llmdeployment"
+ROLE_LABEL = f"{GROUP}/role"
+SERVER_ROLE = "server"
+
+PLAN_ANNOTATION = f"{GROUP}/plan"
+OVERRIDE_ANNOTATION = f"{GROUP}/override"
+REPLAN_ANNOTATION = f"{GROUP}/replan"
+SCALED_BY_ANNOTATION = f"{GROUP}/scaled-by"
+
+FIELD_MANAGER = "readyby"
+CONTAINER_NAME = "vllm"
+PORT_NAME = "http"
+PORT = 8000

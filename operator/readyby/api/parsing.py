@@ -1,0 +1,83 @@
+"""Turns a decoded manifest into an LLMDeployment as strictly as the API server does, naming the field at fault."""
+
+import difflib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from readyby.api.base import ApiModel
+from readyby.api.errors import SpecError
+from readyby.api.reasons import Reason
+from readyby.api.resource import LLMDeployment
+
+_MOST_PROBLEMS_SHOWN = 5
+_LONGEST_QUOTE = 60
+
+
+def parse_resource(document: Mapping[str, Any]) -> LLMDeployment:
+    """Raises SpecError. A status in the document is ignored, and null means unset, as in the cluster."""
+    written = _without_nulls({key: value for key, value in document.items() if key != "status"}, LLMDeployment)
+    try:
+        return LLMDeployment.model_validate_json(json.dumps(written, default=str), strict=True, by_name=False)
+    except ValidationError as error:
+        details = error.errors()
+        # A list whose item is wrong is also reported as too short, which would only mislead.
+        details = [d for d in details if d["type"] != "too_short" or not d["input"]]
+        (field, problem), *others = (_describe(detail) for detail in details[:_MOST_PROBLEMS_SHOWN])
+        problem += "".join(f"; {other_field}: {other}" for other_field, other in others)
+        raise SpecError(Reason.INVALID_SPEC, field, problem) from None
+
+
+def _without_nulls(value: Any, model: type[ApiModel] | None) -> Any:
+    """Free-form fields keep their nulls: in a merge patch, null means "remove"."""
+    if model is None:
+        return value
+    if isinstance(value, list):
+        return [_without_nulls(item, model) for item in value]
+    if isinstance(value, Mapping):
+        return {str(k): _without_nulls(v, _child(model, str(k))) for k, v in value.items() if v is not None}
+    return value
+
+
+def _child(model: type[ApiModel], wire_name: str) -> type[ApiModel] | None:
+    field = next((field for field in model.model_fields.values() if field.alias == wire_name), None)
+    return next(_models_in(field.annotation), None) if field else None
+
+
+def _models_in(annotation: Any) -> Iterator[type[ApiModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, ApiModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _describe(detail: ErrorDetails) -> tuple[str, str]:
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"]).lstrip(".")
+    given = json.dumps(detail["input"], ensure_ascii=False)
+    given = given if len(given) <= _LONGEST_QUOTE else given[:_LONGEST_QUOTE] + "..."
+    match detail["type"]:
+        case "missing":
+            return field, "is required"
+        case "extra_forbidden":
+            return field, _unknown_field(detail["loc"])
+        case "value_error":
+            return field or "LLMDeployment", detail["msg"].removeprefix("Value error, ")
+        case "string_type" if isinstance(detail["input"], int | float):
+            return field, f"should be text, but YAML read it as {given}: put it in quotes"
+        case "int_type" | "float_type" if isinstance(detail["input"], str):
+            return field, f"should be a plain number, with no quotes or suffix, not {given}"
+        case _:
+            return field, f"{detail['msg'].split(' ', 1)[1]}, not {given}"
+
+
+def _unknown_field(location: Sequence[int | str]) -> str:
+    model: type[ApiModel] = LLMDeployment
+    for part in location[:-1]:
+        model = _child(model, str(part)) or model
+    known = {field.alias.lower(): field.alias for field in model.model_fields.values() if field.alias}
+    if close := difflib.get_close_matches(str(location[-1]).lower(), known, n=1):
+        return f"is not a field; did you mean {known[close[0]]}?"
+    return f"is not a field; the fields here are {', '.join(known.values())}"

@@ -1,0 +1,41 @@
+"""The outcome of sizing: the layout and memory of one replica, and what its pods ask of a node."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from readyby.api.base import ApiModel, FreeForm
+
+
+class Plan(ApiModel):
+    """The estimates are absent for a model that runs on pins alone."""
+
+    gpu_type: str = Field(description="The GPU, by its name in the catalogue.")
+    tensor_parallel_size: int = Field(description="GPUs that share each layer.")
+    pipeline_parallel_size: int = Field(description="Pipeline stages.")
+    gpus_per_replica: int = Field(description="GPUs in one replica.")
+    nodes_per_replica: int = Field(description="Nodes that one replica spans.")
+    gpu_memory_utilization: float | None = Field(
+        None, description="The share of each GPU's memory given to vLLM. Absent where vLLM sizes itself."
+    )
+    max_model_len: int | None = Field(None, description="The longest request, in tokens.")
+    max_num_seqs: int | None = Field(None, description="Requests run at once, where it is not vLLM's default.")
+    max_num_batched_tokens: int | None = Field(None, description="Tokens in a step, where it is not vLLM's default.")
+    weights_gib: float | None = Field(None, description="Weights per GPU: the best estimate, with no margin.")
+    overhead_gib: float | None = Field(None, description="Activations, graphs and buffers per GPU.")
+    kv_cache_gib: float | None = Field(None, description="KV cache per GPU.")
+    kv_cache_tokens: int | None = Field(None, description="What this vLLM release will log as 'GPU KV cache size'.")
+    max_concurrency: float | None = Field(None, description="Requests of maxModelLen that fit at once.")
+
+
+class Placement(ApiModel):
+    """What each pod of a replica asks of its node. It is stored with the plan, so that an upgrade cannot change it."""
+
+    vendor: Literal["nvidia", "amd", "other"]
+    resource_name: str
+    node_selector: dict[str, str] | None = None
+    node_selector_terms: tuple[FreeForm, ...] | None = None  # as in required node affinity: any one term may match
+    cpu_millicores: int
+    memory_mib: int  # includes the shared memory, which counts against the container
+    shared_memory_mib: int
+    startup_seconds: int  # how long download, load and compile may take before the pod is restarted

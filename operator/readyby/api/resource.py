@@ -1,0 +1,98 @@
+"""The LLMDeployment as a whole."""
+
+import re
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from readyby.api.base import ApiModel, ObjectName, Rule
+from readyby.api.engine import EngineSpec
+from readyby.api.model import GpuSpec, ModelSpec, SizingPins, Workload
+from readyby.api.scaling import Capacity, Scaling, Slo
+
+# The name becomes a Service's (DNS-1035), and leaves room for the suffixes of children and their pods.
+_NAME_PATTERN = "^[a-z]([-a-z0-9]{0,38}[a-z0-9])?$"
+
+
+class TargetRef(ApiModel):
+    api_version: Literal["apps/v1", "leaderworkerset.x-k8s.io/v1"] = Field(description="The target's API version.")
+    kind: Literal["Deployment", "StatefulSet", "LeaderWorkerSet"] = Field(description="The target's kind.")
+    name: ObjectName = Field(description="Its name, in the same namespace.")
+
+    rules = (
+        Rule(
+            "(self.kind == 'LeaderWorkerSet') == (self.apiVersion != 'apps/v1')",
+            lambda target: (target.kind == "LeaderWorkerSet") == (target.api_version != "apps/v1"),
+            "Deployment and StatefulSet are apps/v1; LeaderWorkerSet is leaderworkerset.x-k8s.io/v1",
+        ),
+    )
+
+
+def _workload_fits_context(spec: "Spec") -> bool:
+    tokens = spec.workload and spec.workload.tokens_per_request
+    limit = spec.model and spec.model.max_model_len
+    return not tokens or not limit or tokens <= limit
+
+
+class Spec(ApiModel):
+    model: ModelSpec | None = Field(None, description="What to serve.")
+    gpu: GpuSpec | None = Field(None, description="The GPUs to serve it on.")
+    workload: Workload | None = Field(None, description="What one replica must hold at once. Stated, it is required.")
+    sizing: SizingPins | None = Field(None, description="Pins. Whatever is unset is computed; a pin is always obeyed.")
+    slo: Slo = Field(default_factory=Slo, description="The latency promise.")
+    capacity: Capacity | None = Field(None, description="One replica at the slo, measured. Unset: learned.")
+    scaling: Scaling | None = Field(None, description="Limits and timetables. Unset: one replica.")
+    engine: EngineSpec = Field(default_factory=EngineSpec, description="The vLLM container.")
+    target_ref: TargetRef | None = Field(
+        None,
+        description="Scale this existing workload instead of rendering one. "
+        "It must carry the annotation readyby.dev/scaled-by with this object's name.",
+    )
+    suspend: bool = Field(False, description="Stop acting, and leave the pods as they are.")
+
+    rules = (
+        Rule(
+            "has(self.targetRef) || (has(self.model) && has(self.gpu))",
+            lambda spec: spec.target_ref is not None or (spec.model is not None and spec.gpu is not None),
+            "give model and gpu, or a targetRef to scale an existing workload",
+        ),
+        Rule(
+            "!has(self.targetRef) || has(self.scaling)",
+            lambda spec: spec.target_ref is None or spec.scaling is not None,
+            "a targetRef needs scaling.maxReplicas; without it the target would be cut to one replica",
+        ),
+        Rule(
+            "!has(self.workload) || !has(self.workload.tokensPerRequest) || !has(self.model)"
+            " || !has(self.model.maxModelLen) || self.workload.tokensPerRequest <= self.model.maxModelLen",
+            _workload_fits_context,
+            "workload.tokensPerRequest is above model.maxModelLen: lower the one or raise the other",
+        ),
+    )
+
+
+class Metadata(ApiModel):
+    model_config = ConfigDict(extra="ignore")
+
+    name: str
+    namespace: str | None = None
+    uid: str | None = None
+    generation: int | None = None
+    annotations: dict[str, str] = Field(default_factory=dict)
+
+
+class LLMDeployment(ApiModel):
+    """What the user wrote. The status is the operator's, and is modelled apart."""
+
+    api_version: Literal["readyby.dev/v1alpha1"] = "readyby.dev/v1alpha1"
+    kind: Literal["LLMDeployment"] = "LLMDeployment"
+    metadata: Metadata
+    spec: Spec
+
+    rules = (
+        Rule(
+            f"self.metadata.name.matches('{_NAME_PATTERN}')",
+            lambda resource: re.fullmatch(_NAME_PATTERN, resource.metadata.name) is not None,
+            "metadata.name must be at most 40 lower-case letters, digits and dashes, start with a letter"
+            " and not end with a dash, because it names a Service",
+        ),
+    )

@@ -1,0 +1,161 @@
+"""Reads the LLMDeployments in the files, folders or standard input that a command is given."""
+
+import codecs
+import json
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from readyby.api import names
+from readyby.api.errors import InputError, SpecError
+from readyby.api.parsing import parse_resource
+from readyby.api.resource import LLMDeployment
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_MAX_FILE_BYTES = 32 * 2**20
+# Far above any real object (etcd takes 1.5 MiB); it stops aliases that multiply without end.
+_MAX_VALUES_IN_DOCUMENT = 200_000
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads scalars as kubectl does: dates stay text, 08:00 is no sexagesimal number, and 1e3 is a number."""
+
+    def as_text(self, node: Any) -> str:
+        return str(node.value)
+
+    def as_integer(self, node: Any) -> str | int:
+        return self.as_text(node) if ":" in node.value else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.as_text)
+_Loader.add_constructor("tag:yaml.org,2002:value", _Loader.as_text)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.as_integer)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
+
+
+@dataclass(frozen=True)
+class Manifests:
+    resources: tuple[LLMDeployment, ...]
+    config_maps: tuple[dict[str, Any], ...]
+
+    def config_json(self, resource: LLMDeployment) -> str | None:
+        """The config.json that the resource's configMapRef names, from the same files."""
+        reference = resource.spec.model.config_map_ref if resource.spec.model else None
+        if reference is None:
+            return None
+        for config_map in self.config_maps:
+            metadata, data = config_map["metadata"], config_map["data"]
+            namespaces = {metadata.get("namespace"), resource.metadata.namespace} - {None}
+            if metadata.get("name") == reference.name and len(namespaces) <= 1 and "config.json" in data:
+                return str(data["config.json"])
+        raise InputError(
+            f"{resource.metadata.name}: spec.model.configMapRef: no ConfigMap {reference.name} with a config.json"
+            " is among the files; pass its file too"
+        )
+
+
+def read_manifests(paths: Sequence[Path]) -> Manifests:
+    """Raises InputError if a file is unreadable, an LLMDeployment is invalid, or there is none."""
+    resources, config_maps = [], []
+    for path in _files(paths):
+        source = "standard input" if str(path) == "-" else str(path)
+        for document in _objects(_documents(_text(path, source), source)):
+            if document.get("kind") == names.KIND:
+                resources.append(_parse(document, source))
+            elif document.get("kind") == "ConfigMap" and _has_maps(document, "metadata", "data"):
+                config_maps.append(document)
+    if not resources:
+        raise InputError(f"found no object of kind {names.KIND} in {', '.join(map(str, paths))}")
+    return Manifests(tuple(resources), tuple(config_maps))
+
+
+def read_one(path: Path, name: str | None = None) -> tuple[LLMDeployment, Manifests]:
+    """The only LLMDeployment in `path`, or the one called `name`."""
+    manifests = read_manifests([path])
+    matching = [resource for resource in manifests.resources if name in (None, resource.metadata.name)]
+    if len(matching) != 1:
+        found = ", ".join(resource.metadata.name for resource in manifests.resources)
+        raise InputError(f"{path} holds {found}: choose one with --name")
+    return matching[0], manifests
+
+
+def _has_maps(document: dict[str, Any], *keys: str) -> bool:
+    return all(isinstance(document.get(key), dict) for key in keys)
+
+
+def _parse(document: dict[str, Any], source: str) -> LLMDeployment:
+    name = document["metadata"].get("name") if _has_maps(document, "metadata") else None
+    where = f"{source}: {name}" if name else source
+    if _is_too_large(document):
+        raise InputError(f"{where}: holds over {_MAX_VALUES_IN_DOCUMENT:,} values; check its YAML aliases")
+    try:
+        return parse_resource(document)
+    except (SpecError, RecursionError, TypeError) as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def _is_too_large(document: Any) -> bool:
+    unvisited = [document]
+    for _ in range(_MAX_VALUES_IN_DOCUMENT):
+        if not unvisited:
+            return False
+        value = unvisited.pop()
+        unvisited.extend(value.values() if isinstance(value, dict) else value if isinstance(value, list) else ())
+        if len(unvisited) > _MAX_VALUES_IN_DOCUMENT:
+            break
+    return True
+
+
+def _files(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.is_dir():
+            yield path
+            continue
+        for found in sorted(path.rglob("*")):
+            hidden = any(part.startswith(".") for part in found.relative_to(path).parts)
+            if found.suffix.lower() in _SUFFIXES and found.is_file() and not hidden:
+                yield found
+
+
+def _text(path: Path, source: str) -> str:
+    try:
+        if str(path) == "-":
+            content = sys.stdin.buffer.read(_MAX_FILE_BYTES + 1)
+        else:
+            with path.open("rb") as file:
+                content = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {source}: {error.strerror}") from None
+    if len(content) > _MAX_FILE_BYTES:
+        raise InputError(f"{source} is over {_MAX_FILE_BYTES // 2**20} MiB, which is too large for manifests")
+    try:
+        return content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{source} is not UTF-8 text (at byte {error.start}): save it as UTF-8") from None
+
+
+def _documents(text: str, source: str) -> list[Any]:
+    try:
+        try:
+            return [json.loads(text)]  # YAML would refuse JSON that is indented with tabs
+        except ValueError:
+            return list(yaml.load_all(text, _Loader))
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{source}: not valid YAML: {' '.join(str(error).split())}") from None
+    except RecursionError:
+        raise InputError(f"{source} is nested too deeply to be a manifest") from None
+
+
+def _objects(documents: list[Any]) -> Iterator[dict[str, Any]]:
+    for document in documents:
+        is_list = isinstance(document, dict) and str(document.get("kind")).endswith("List")
+        items = document.get("items") if is_list else document if isinstance(document, list) else [document]
+        yield from (item for item in items if isinstance(item, dict)) if isinstance(items, list) else ()

@@ -1,0 +1,46 @@
+"""The command's entry point: its subcommands, and how errors become a sentence and an exit status."""
+
+import importlib
+import sys
+from typing import Annotated
+
+import typer
+
+from readyby import __version__
+from readyby.api.errors import DoesNotFitError, InputError, UnavailableError
+
+# Each is the function of that name in the module readyby.cli.<name>.
+_COMMANDS = ("crd",)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"readyby {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Size vLLM deployments, and scale them ahead of traffic."""
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_root)
+    # Only the command that was asked for is imported, so that `plan` does not wait for the operator's libraries.
+    for name in [name for name in _COMMANDS if [name] == arguments[:1]] or _COMMANDS:
+        app.command(name)(getattr(importlib.import_module(f"readyby.cli.{name}"), name))
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits 0 on success, 1 when a valid request cannot be met, and 2 on bad input."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        _app(arguments)(arguments, prog_name="readyby")
+    except (InputError, UnavailableError) as error:
+        print(f"readyby: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, DoesNotFitError | UnavailableError) else 2)

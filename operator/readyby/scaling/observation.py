@@ -1,0 +1,57 @@
+"""What the scaler is shown on each tick. The operator and the replay both build exactly this."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Histogram:
+    """Cumulative, as Prometheus holds it. It may hold only the buckets on either side of the slo's targets."""
+
+    bounds_seconds: tuple[float, ...]  # ascending and finite
+    counts: tuple[float, ...]  # observations at or below each bound
+    total: float
+
+
+@dataclass(frozen=True, slots=True)
+class EngineSample:
+    """The latest scrape of one Ready pod. Counters run from the engine's start; None means that a metric is absent."""
+
+    pod: str
+    scraped_at: datetime
+    running: float
+    waiting: float
+    finished_total: float  # requests that vLLM saw to their end
+    ended_total: float | None = None  # inference HTTP requests that ended in any way: disconnects and rejections too
+    rejected_total: float | None = None
+    prompt_tokens_total: float | None = None
+    output_tokens_total: float | None = None
+    preemptions_total: float | None = None
+    kv_cache_fraction: float | None = None
+    queue_wait_seconds_total: float | None = None
+    queue_waits_total: float | None = None
+    time_to_first_token: Histogram | None = None
+    time_per_output_token: Histogram | None = None
+    end_to_end: Histogram | None = None
+    kv_cache_tokens: int | None = None  # the engine's real capacity
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """One pod's first way to Ready. It may be shown again on later ticks."""
+
+    ready_at: datetime
+    warm_up_seconds: float  # from creation, less any wait for quota
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    requested_replicas: int  # the count on the workload now, whoever wrote it
+    ready_replicas: int
+    starting_replicas: int = 0  # on a node, and not yet Ready
+    pending_replicas: int = 0  # no node yet
+    rolling_out: bool = False
+    starts: tuple[Start, ...] = ()
+    metrics_configured: bool = True
+    # None: Prometheus did not answer. Fewer samples than Ready replicas: some pods are not scraped, or not yet.
+    samples: tuple[EngineSample, ...] | None = None
