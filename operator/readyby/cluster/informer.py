@@ -1,0 +1,142 @@
+"""A local copy of the objects that match a selector, kept up to date by list and watch.
+
+kopf watches the LLMDeployments. It filters labels in the client, so it would be sent every pod of the cluster.
+"""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from readyby.cluster.client import ApiError, Client, Object
+from readyby.cluster.kinds import Kind
+
+Key = tuple[str, str]  # a namespace and a name
+_Kept = TypeVar("_Kept")
+
+_FIRST_RETRY_SECONDS = 0.5
+_LAST_RETRY_SECONDS = 10
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Watched(Generic[_Kept]):
+    kind: Kind
+    namespaces: Sequence[str | None]  # None is the whole cluster
+    group_of: Callable[[Object], Key]  # what the object is looked up by
+    keep: Callable[[Object], _Kept]  # the part worth its memory
+    selectors: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Entry(Generic[_Kept]):
+    group: Key
+    version: int
+    kept: _Kept
+
+
+class Informer(Generic[_Kept]):
+    def __init__(
+        self, client: Client, watched: Watched[_Kept], on_change: Callable[[Key], None], on_error: Callable[[], None]
+    ) -> None:
+        self._client = client
+        self._watched = watched
+        self._on_change = on_change
+        self._on_error = on_error
+        self._entries: dict[Key, _Entry[_Kept]] = {}
+        self._groups: defaultdict[Key, dict[str, _Kept]] = defaultdict(dict)
+        self._unlisted = set(watched.namespaces)
+        self.synced = asyncio.Event()
+        self.error: ApiError | None = None
+
+    def group(self, key: Key) -> dict[str, _Kept]:
+        """The group's objects, by name."""
+        return self._groups.get(key, {})
+
+    def put(self, body: Object) -> None:
+        """Also takes the answer to our own write, so that the next pass does not act on the copy from before it."""
+        key, version = _key_of(body), _version_of(body)
+        old = self._entries.get(key)
+        if old and old.version >= version:
+            return
+        new = self._entries[key] = _Entry(self._watched.group_of(body), version, self._watched.keep(body))
+        if old and old.group != new.group:
+            self._leave(old.group, key[1])
+        self._groups[new.group][key[1]] = new.kept
+        if not old or (old.group, old.kept) != (new.group, new.kept):
+            self._on_change(new.group)
+
+    async def run(self) -> None:
+        await asyncio.gather(*(self._follow(namespace) for namespace in self._watched.namespaces))
+
+    async def _follow(self, namespace: str | None) -> None:
+        version, retry_seconds = None, _FIRST_RETRY_SECONDS
+        while True:
+            try:
+                version = await self._watch(namespace, version or await self._list(namespace))
+                retry_seconds = _FIRST_RETRY_SECONDS
+            except ApiError as error:
+                version = None
+                if error.status != 410:  # an expired version is routine
+                    self._report(error)
+                await asyncio.sleep(retry_seconds)
+                retry_seconds = min(2 * retry_seconds, _LAST_RETRY_SECONDS)
+
+    def _report(self, error: ApiError) -> None:
+        if self.error is None or self.error.message != error.message:
+            _log.warning("cannot watch %s: %s", self._watched.kind.plural, error)
+        self.error = error
+        self._on_error()
+
+    async def _list(self, namespace: str | None) -> str:
+        # Only what was here before the list began can be found missing: our own writes go on meanwhile.
+        missing = {key: entry for key, entry in self._entries.items() if namespace in (None, key[0])}
+        async for page in self._client.pages(self._watched.kind, namespace, self._watched.selectors):
+            for body in page["items"]:
+                missing.pop(_key_of(body), None)
+                self._forget_if_from_the_future(body, page)
+                self.put(body)
+        for key, entry in missing.items():
+            self._remove(key, entry.version)
+        self.error = None
+        self._unlisted.discard(namespace)
+        if not self._unlisted:
+            self.synced.set()
+        return str(page["metadata"]["resourceVersion"])
+
+    def _forget_if_from_the_future(self, body: Object, page: Object) -> None:
+        """Versions go back when etcd is restored from a snapshot."""
+        entry = self._entries.get(_key_of(body))
+        if entry and entry.version > _version_of(page):
+            self._entries[_key_of(body)] = _Entry(entry.group, -1, entry.kept)
+
+    async def _watch(self, namespace: str | None, version: str) -> str:
+        async for event, body in self._client.watch(self._watched.kind, namespace, self._watched.selectors, version):
+            version = body["metadata"]["resourceVersion"]
+            if event == "DELETED":
+                self._remove(_key_of(body), _version_of(body))
+            elif event != "BOOKMARK":
+                self.put(body)
+        return version
+
+    def _remove(self, key: Key, version: int) -> None:
+        entry = self._entries.get(key)
+        if entry and entry.version <= version:
+            del self._entries[key]
+            self._leave(entry.group, key[1])
+
+    def _leave(self, group: Key, name: str) -> None:
+        del self._groups[group][name]
+        if not self._groups[group]:
+            del self._groups[group]
+        self._on_change(group)
+
+
+def _key_of(body: Object) -> Key:
+    return body["metadata"].get("namespace", ""), body["metadata"]["name"]
+
+
+def _version_of(body: Object) -> int:
+    return int(body["metadata"]["resourceVersion"])

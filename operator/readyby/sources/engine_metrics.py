@@ -1,0 +1,203 @@
+"""Reads the latest scrape of every vLLM pod, in a fixed number of queries however large the fleet is.
+
+Counters are read raw, and the scaler takes the differences. rate() would need a window of four scrapes, which is
+two minutes on a stock kube-prometheus-stack, and it misjudges a pod that has just started. A partial answer from
+Thanos needs no special care: the pods that it lacks count as not heard from.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from readyby.api.scaling import Slo
+from readyby.scaling.observation import EngineSample, Histogram
+from readyby.sources.prometheus import Prometheus, one_of
+
+_RUNNING = "vllm:num_requests_running"
+_WAITING = "vllm:num_requests_waiting"
+_FINISHED = "vllm:request_success_total"
+_ENDED = "http_requests_total"
+_CACHE_INFO = "vllm:cache_config_info"
+_SCRAPED_AT = "scraped_at"
+_COUNTERS = {
+    "rejected_total": "vllm:admission_rejections_total",
+    "prompt_tokens_total": "vllm:prompt_tokens_total",
+    "output_tokens_total": "vllm:generation_tokens_total",
+    "preemptions_total": "vllm:num_preemptions_total",
+    "queue_wait_seconds_total": "vllm:request_queue_time_seconds_sum",
+    "queue_waits_total": "vllm:request_queue_time_seconds_count",
+}
+# Where vLLM renamed a metric, today's name comes first.
+_KV_USAGE = ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc")
+_HISTOGRAMS = {
+    "time_to_first_token": ("vllm:time_to_first_token_seconds_bucket",),
+    "time_per_output_token": (
+        "vllm:request_time_per_output_token_seconds_bucket",
+        "vllm:time_per_output_token_seconds_bucket",
+    ),
+    "end_to_end": ("vllm:e2e_request_latency_seconds_bucket",),
+}
+_INFERENCE_ROUTES = "/v1/(completions|chat/completions|responses|messages)|/invocations"
+# The labels that vLLM sets. Any other label says who scraped the series.
+_ENGINE_LABELS = "le,engine,model_name,finished_reason,reason,handler,method,status"
+_CACHE_LABELS = ("kv_cache_size_tokens", "num_gpu_blocks", "block_size")
+
+_BUCKETS_REFRESH = timedelta(minutes=1)
+_TOLERATED_SKEW_SECONDS = 2  # above a query's round trip
+
+
+def _targets_seconds(slo: Slo) -> Iterator[tuple[str, float]]:
+    yield "time_to_first_token", slo.time_to_first_token_milliseconds / 1000
+    yield "time_per_output_token", slo.time_per_output_token_milliseconds / 1000
+    if slo.end_to_end_milliseconds:
+        yield "end_to_end", slo.end_to_end_milliseconds / 1000
+
+
+@dataclass
+class _PodSeries:
+    values: dict[str, float] = field(default_factory=dict)
+    buckets: defaultdict[str, dict[float, float]] = field(default_factory=lambda: defaultdict(dict))
+    kv_cache_tokens: int | None = None
+
+    def add(self, labels: Mapping[str, str], value: float) -> None:
+        name = labels["__name__"]
+        if name == _CACHE_INFO:
+            tokens, blocks, block_size = (_whole(labels.get(label)) for label in _CACHE_LABELS)
+            self.kv_cache_tokens = tokens or blocks * block_size or None
+        elif "le" in labels:
+            self.buckets[name][float(labels["le"])] = value
+        else:
+            self.values[name] = value
+
+    def histogram(self, kind: str, target_seconds: float) -> Histogram | None:
+        counts = next((self.buckets[name] for name in _HISTOGRAMS[kind] if name in self.buckets), {})
+        if math.inf not in counts or len(counts) == 1:
+            return None
+        bounds = _bracket([bound for bound in counts if bound != math.inf], target_seconds)
+        return Histogram(bounds, tuple(counts[bound] for bound in bounds), counts[math.inf])
+
+
+@dataclass(frozen=True)
+class Scrapes:
+    """One answer from Prometheus, for all pods."""
+
+    slos: frozenset[Slo]  # those whose buckets were asked for
+    _pods: Mapping[tuple[str, str], _PodSeries]
+    _skew_seconds: float
+
+    def sample(self, namespace: str, pod: str, slo: Slo) -> EngineSample | None:
+        series = self._pods.get((namespace, pod))
+        if series is None or not {_SCRAPED_AT, _RUNNING, _WAITING, _FINISHED} <= series.values.keys():
+            return None
+        values = series.values
+        targets = dict(_targets_seconds(slo))
+        histograms = {kind: series.histogram(kind, target) for kind, target in targets.items()}
+        counters = {attribute: values.get(name) for attribute, name in _COUNTERS.items()}
+        return EngineSample(
+            pod=pod,
+            scraped_at=datetime.fromtimestamp(values[_SCRAPED_AT] + self._skew_seconds, UTC),
+            running=values[_RUNNING],
+            waiting=values[_WAITING],
+            finished_total=values[_FINISHED],
+            ended_total=values.get(_ENDED),
+            kv_cache_fraction=next((values[name] for name in _KV_USAGE if name in values), None),
+            kv_cache_tokens=series.kv_cache_tokens,
+            **counters,  # type: ignore[arg-type]
+            **histograms,  # type: ignore[arg-type]
+        )
+
+
+class EngineMetrics:
+    """One query a read, and one more a minute to find the histograms' bucket bounds."""
+
+    def __init__(self, prometheus: Prometheus, namespaces: Sequence[str] = ()) -> None:
+        self._prometheus = prometheus
+        self._scope = [f"{prometheus.settings.namespace_label}=~{one_of(namespaces)}"] if namespaces else []
+        self._pod_labels = f"{prometheus.settings.namespace_label},{prometheus.settings.pod_label}"
+        self._series_per_bound: dict[str, dict[str, float]] = {}
+        self._buckets_read_at: datetime | None = None
+        self._skew_seconds = 0.0
+        self.queries = 0
+
+    def read(self, slos: Collection[Slo], now: datetime) -> Scrapes:
+        """Raises UnavailableError."""
+        if not self._series_per_bound or abs(now - (self._buckets_read_at or now)) >= _BUCKETS_REFRESH:
+            self._read_bucket_bounds()
+            self._buckets_read_at = now
+        settings = self._prometheus.settings
+        pods: defaultdict[tuple[str, str], _PodSeries] = defaultdict(_PodSeries)
+        for labels, at, value in self._query(self._fleet_query(slos)):
+            pods[labels.get(settings.namespace_label, ""), labels.get(settings.pod_label, "")].add(labels, value)
+            # Scrape times are moved onto our clock, by an amount that stays put so that a scrape keeps its identity.
+            if abs(now.timestamp() - at - self._skew_seconds) > _TOLERATED_SKEW_SECONDS:
+                self._skew_seconds = now.timestamp() - at
+        return Scrapes(frozenset(slos), dict(pods), self._skew_seconds)
+
+    def _query(self, expression: str) -> Iterator[tuple[dict[str, str], float, float]]:
+        self.queries += 1
+        for series in self._prometheus.query(expression):
+            at, value = series["value"]
+            if math.isfinite(float(value)):
+                yield series["metric"], float(at), float(value)
+
+    def _select(self, metrics: Collection[str], *matchers: str) -> str:
+        return self._prometheus.selector(f"__name__=~{one_of(metrics)}", *matchers, *self._scope)
+
+    def _read_bucket_bounds(self) -> None:
+        histograms = [name for aliases in _HISTOGRAMS.values() for name in aliases]
+        found: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        for labels, _, count in self._query(f"count by (__name__,le) ({self._select(histograms)})"):
+            found[labels["__name__"]][labels.get("le", "+Inf")] = count
+        self._series_per_bound = dict(found)
+
+    def _wanted_bounds(self, metric: str, targets_seconds: Collection[float]) -> set[str]:
+        """A few of some twenty buckets: those from the bounds that every pod has on either side of each target."""
+        series_per_bound = self._series_per_bound[metric]
+        series: defaultdict[float, float] = defaultdict(float)
+        for text, count in series_per_bound.items():
+            series[float(text)] += count  # Prometheus 3 writes 1 as 1.0
+        common = [bound for bound, count in series.items() if count == max(series.values())]
+        wanted = {"+Inf"}
+        for target in targets_seconds:
+            low = max((bound for bound in common if bound <= target), default=0)
+            high = min((bound for bound in common if bound > target), default=math.inf)
+            wanted |= {text for text in series_per_bound if low <= float(text) <= high}
+        return wanted
+
+    def _fleet_query(self, slos: Collection[Slo]) -> str:
+        selectors = [
+            self._select([_RUNNING, _WAITING, _FINISHED, *_COUNTERS.values()]),
+            self._select([_ENDED], f'handler=~"{_INFERENCE_ROUTES}"', 'method="POST"'),
+        ]
+        for kind, aliases in _HISTOGRAMS.items():
+            targets = {target for slo in slos for of, target in _targets_seconds(slo) if of == kind}
+            for metric in (name for name in aliases if targets and name in self._series_per_bound):
+                selectors.append(self._select([metric], f"le=~{one_of(self._wanted_bounds(metric, targets))}"))
+
+        pod = self._pod_labels
+        scraped_at = f"timestamp({_RUNNING}{self._prometheus.selector(*self._scope)})"
+        # Of several scrapes of one pod (an HA pair, two monitors) only the latest counts, and max() settles a tie.
+        latest = f"({scraped_at} == on ({pod}) group_left () max by ({pod}) ({scraped_at}))"
+        series = f"({' or on (__name__) '.join(selectors)}) and ignoring ({_ENGINE_LABELS}) {latest}"
+        once = f"max by (__name__,{pod},{_ENGINE_LABELS}) ({series})"
+        parts = [
+            # Data-parallel engines add up, except for the share of the cache in use.
+            f"avg by (__name__,{pod}) (max by (__name__,{pod},engine) "
+            f"({self._select(_KV_USAGE)} and ignoring ({_ENGINE_LABELS}) {latest}))",
+            f"sum by (__name__,{pod},le) ({once})",
+            f'label_replace(max by ({pod}) ({scraped_at}), "__name__", "{_SCRAPED_AT}", "", "")',
+            f"max by (__name__,{pod},{','.join(_CACHE_LABELS)}) ({self._select([_CACHE_INFO])})",
+        ]
+        return " or on (__name__) ".join(parts)
+
+
+def _bracket(bounds: Collection[float], target: float) -> tuple[float, ...]:
+    below = [max(lower)] if (lower := [bound for bound in bounds if bound <= target]) else []
+    above = [min(higher)] if (higher := [bound for bound in bounds if bound > target]) else []
+    return (*below, *above)
+
+
+def _whole(label: str | None) -> int:
+    return int(label) if label and label.isdecimal() else 0

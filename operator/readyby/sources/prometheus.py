@@ -1,0 +1,141 @@
+"""A client for the administrator's Prometheus, or for Thanos or Mimir in its place."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from prometheus_api_client import PrometheusApiClientException, PrometheusConnect
+from urllib3.util import Retry
+
+from readyby.api.errors import InputError, UnavailableError
+from readyby.api.reasons import Reason
+
+_LABEL = r"[a-zA-Z_][a-zA-Z0-9_]*"
+_MATCHER = rf'\s*{_LABEL}\s*(=|!=|=~|!~)\s*"([^"\\\n]|\\.)*"\s*'
+_HEADER_NAME = r"[-A-Za-z0-9_]+"
+
+
+@dataclass(frozen=True)
+class PrometheusSettings:
+    url: str = field(repr=False)  # may hold a password
+    token_file: Path | None = None
+    username: str | None = None
+    password_file: Path | None = None
+    ca_file: Path | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    matchers: tuple[str, ...] = ()
+    pod_label: str = "pod"
+    namespace_label: str = "namespace"
+    timeout_seconds: float = 10
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"https?://[^/?#\s]+[^?#\s]*", self.url):
+            raise InputError("--prometheus-url must look like http://prometheus.monitoring:9090, with an optional path")
+        if (self.username is None) != (self.password_file is None):
+            raise InputError("--prometheus-username and --prometheus-password-file go together")
+        if self.token_file and self.username:
+            raise InputError("give --prometheus-token-file or --prometheus-username, not both")
+        for label in (self.pod_label, self.namespace_label):
+            if not re.fullmatch(_LABEL, label):
+                raise InputError(f"{label!r} is not a Prometheus label name")
+        for matcher in self.matchers:
+            if not re.fullmatch(rf"{_MATCHER}(,{_MATCHER})*", matcher):
+                raise InputError(f'--prometheus-matcher {matcher!r} is not a label matcher such as cluster="a"')
+        for name, value in self.headers.items():
+            if not re.fullmatch(_HEADER_NAME, name) or not re.fullmatch(r"[!-~][ -~]*", value):
+                raise InputError("--prometheus-header takes NAME=VALUE, such as X-Scope-OrgID=team-a")
+
+
+def quoted(text: str) -> str:
+    """`text` as a PromQL string."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def one_of(texts: Any) -> str:
+    """A PromQL string for =~ that matches exactly these texts."""
+    return quoted("|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text) for text in sorted(texts)))
+
+
+class Prometheus:
+    """Synchronous. Every failure is an UnavailableError whose text holds no credential."""
+
+    def __init__(self, settings: PrometheusSettings) -> None:
+        self.settings = settings
+        session = requests.Session()
+        session.verify = str(settings.ca_file) if settings.ca_file else True
+        self._connection = PrometheusConnect(
+            settings.url.rstrip("/"),
+            headers=dict(settings.headers),
+            auth=self._authenticate if settings.token_file or settings.username else None,
+            retry=Retry(0),  # the next tick is the retry
+            session=session,
+            timeout=settings.timeout_seconds,
+        )
+
+    def selector(self, *matchers: str) -> str:
+        """`{...}` with these matchers and the administrator's."""
+        return "{" + ",".join((*matchers, *self.settings.matchers)) + "}"
+
+    def query(self, expression: str) -> list[dict[str, Any]]:
+        with self._as_unavailable():
+            return list(self._connection.custom_query(expression))
+
+    def query_range(self, expression: str, start: datetime, end: datetime, step_seconds: int) -> list[dict[str, Any]]:
+        with self._as_unavailable():
+            return list(self._connection.custom_query_range(expression, start, end, str(step_seconds)))
+
+    def _authenticate(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        """Reads the file on each request, since tokens and passwords are rotated in place."""
+        if self.settings.token_file:
+            request.headers["Authorization"] = f"Bearer {_read_credential(self.settings.token_file)}"
+        elif self.settings.username and self.settings.password_file:
+            password = _read_credential(self.settings.password_file)
+            requests.auth.HTTPBasicAuth(self.settings.username.encode(), password.encode())(request)
+        return request
+
+    @contextmanager
+    def _as_unavailable(self) -> Iterator[None]:
+        try:
+            yield
+        except (PrometheusApiClientException, OSError, ValueError, KeyError, TypeError) as error:
+            host = urlsplit(self.settings.url).netloc.rpartition("@")[2]
+            message = f"Prometheus at {host} {self._describe(error)}"
+            raise UnavailableError(Reason.PROMETHEUS_UNAVAILABLE, message) from None
+
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, PrometheusApiClientException):
+            return _describe_refusal(str(error))
+        if isinstance(error, requests.exceptions.SSLError):
+            return "has a certificate that is not trusted; give its CA with --prometheus-ca-file"
+        if isinstance(error, requests.Timeout) or "timed out" in str(error):
+            return f"did not answer within {self.settings.timeout_seconds:g} s"
+        if isinstance(error, requests.ConnectionError):
+            return "cannot be reached; check --prometheus-url"
+        if isinstance(error, OSError) and not isinstance(error, requests.RequestException):
+            return f"cannot be asked: {error}"
+        return "did not answer as Prometheus does; check --prometheus-url and its path"
+
+
+def _read_credential(path: Path) -> str:
+    credential = path.read_text().strip()
+    if not credential or "\n" in credential:
+        raise OSError(f"{path} must hold one line")
+    return credential
+
+
+def _describe_refusal(refusal: str) -> str:
+    # Only Prometheus's own explanation is passed on: a proxy's error page may echo the request's headers.
+    status = next(iter(re.findall(r"\d{3}", refusal)), "an error")
+    if status in ("401", "403"):
+        return f"answered {status}; check the operator's token, password or tenant header"
+    if status == "404":
+        return "answered 404; check the path of --prometheus-url"
+    explanation = re.search(r'"errorType":"\w+","error":"(.{1,200}?)"[,}]', refusal)
+    return f"answered {status}" + (f": {explanation[1]}" if explanation else "")
