@@ -1,0 +1,317 @@
+"""An open-loop load generator for OpenAI-compatible servers, with one result per request.
+
+    async with LoadGenerator(url, "assistant") as load:
+        await load.run(arrivals(5.0, seconds=60), repeat(Request(input_tokens=512, output_tokens=128)))
+    goodput = sum(result.meets(slo) for result in load.results) / len(load.results)
+
+Open loop means that a request is sent when it is due, whether or not the earlier ones were answered.
+"""
+
+import asyncio
+import contextlib
+import json
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, Self
+
+import aiohttp
+
+from readyby.api.scaling import Slo
+
+# Ordinary tokens in every vocabulary: above the special ones at the start, and below the smallest size in use (32,000).
+_TOKEN_IDS = [str(token) for token in range(1000, 30_000)]
+# Prefix caches match whole blocks from the first token on, so a prompt whose start is unique is unique.
+_UNIQUE_TOKENS = 16
+_RATE_STEP_SECONDS = 0.1
+_CONNECT_SECONDS = 10
+_LONGEST_DETAIL = 300
+_LONGEST_EVENT_BYTES = 2**22
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    REJECTED = "rejected"  # an HTTP error, or an error inside a stream that began with HTTP 200
+    ABORTED = "aborted"  # the engine ended the stream with finish_reason abort or error
+    CUT_OFF = "cut off"  # the stream stopped, or timed out, before it finished
+    CONNECTION_ERROR = "connection error"  # no response began
+
+
+@dataclass(frozen=True)
+class Request:
+    """With no `prompt` (text, or chat messages), one of exactly `input_tokens` that no cache has seen is made up."""
+
+    input_tokens: int
+    output_tokens: int
+    prompt: str | tuple[Mapping[str, Any], ...] | None = None
+    may_stop_early: bool = False  # lets the model end its answer before `output_tokens`
+
+
+@dataclass(frozen=True)
+class Result:
+    """Latencies run from the moment of sending; `held_seconds` is the wait for the concurrency cap before that."""
+
+    start_seconds: float  # when the request was due, since the generator was opened
+    outcome: Outcome
+    end_to_end_seconds: float
+    ttft_seconds: float | None = None
+    tpot_seconds: float | None = None  # the mean over the tokens after the first
+    input_tokens: int = 0
+    output_tokens: int = 0
+    held_seconds: float = 0.0
+    late_seconds: float = 0.0  # how far behind its schedule the generator itself was
+    status: int | None = None
+    detail: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome is Outcome.OK
+
+    def meets(self, slo: Slo) -> bool:
+        """A user waits for the concurrency cap too, so that wait counts."""
+        if not self.ok or self.ttft_seconds is None:
+            return False
+        limit = slo.end_to_end_milliseconds
+        return (
+            (self.held_seconds + self.ttft_seconds) * 1000 <= slo.time_to_first_token_milliseconds
+            and (self.tpot_seconds or 0) * 1000 <= slo.time_per_output_token_milliseconds
+            and (limit is None or (self.held_seconds + self.end_to_end_seconds) * 1000 <= limit)
+        )
+
+
+def arrivals(
+    rate: float | Callable[[float], float], seconds: float, *, burstiness: float = 1.0, seed: int = 0
+) -> Iterator[float]:
+    """Arrival times in [0, seconds) at `rate` requests a second, which may be a function of the time.
+
+    The gaps are gamma-distributed with the shape `burstiness`, as in `vllm bench serve`: 1 is Poisson, less is
+    burstier, and more is more even.
+    """
+    draw = random.Random(seed)
+    rate_at = rate if callable(rate) else lambda _: rate
+    # Gaps are drawn in expected requests, and the rate turns them into time.
+    now, gap = 0.0, draw.gammavariate(burstiness, 1 / burstiness)
+    while now < seconds:
+        present = rate_at(now)
+        if present > 0 and gap <= present * _RATE_STEP_SECONDS:
+            now += gap / present
+            if now < seconds:
+                yield now
+            gap = draw.gammavariate(burstiness, 1 / burstiness)
+        else:
+            now += _RATE_STEP_SECONDS
+            gap -= max(present, 0) * _RATE_STEP_SECONDS
+
+
+def server_root(url: str) -> str:
+    """The same for a server's address, its /v1 and its completions route."""
+    return url.rstrip("/").removesuffix("/completions").removesuffix("/chat").removesuffix("/v1")
+
+
+class LoadGenerator:
+    """Results gather in `results` as requests end, so they can be read during a run and after it is cancelled.
+
+    Each request opens a connection of its own, unless `keep_alive_clients` is set: then that many clients take
+    turns, and each reuses its connections as an SDK does.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        model: str,
+        *,
+        max_concurrency: int | None = None,
+        keep_alive_clients: int = 0,
+        timeout_seconds: float = 600,
+        headers: Mapping[str, str] | None = None,
+        on_result: Callable[[Result], None] | None = None,
+    ) -> None:
+        self.results: list[Result] = []
+        self.sent = 0
+        self._root = server_root(url)
+        self._model = model
+        self._slots = asyncio.Semaphore(max_concurrency) if max_concurrency else contextlib.nullcontext()
+        self._keep_alive_clients = keep_alive_clients
+        self._timeout = aiohttp.ClientTimeout(total=timeout_seconds, sock_connect=_CONNECT_SECONDS)
+        self._headers = {"Content-Type": "application/json", **(headers or {})}
+        self._on_result = on_result
+        # Unseeded on purpose: a second run must not find the first one's prompts in the server's cache.
+        self._prompts = random.Random()
+        self._filler: list[str] = []
+
+    async def __aenter__(self) -> Self:
+        self._clock = asyncio.get_running_loop().time
+        self._opened = self._clock()
+        self._sessions = [
+            aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, force_close=not self._keep_alive_clients),
+                timeout=self._timeout,
+                headers=self._headers,
+            )
+            for _ in range(self._keep_alive_clients or 1)
+        ]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for session in self._sessions:
+            await session.close()
+
+    @property
+    def elapsed_seconds(self) -> float:
+        return self._clock() - self._opened
+
+    @property
+    def in_flight(self) -> int:
+        return self.sent - len(self.results)
+
+    async def run(self, times: Iterable[float], requests: Iterable[Request]) -> list[Result]:
+        """Sends a request at each of `times`, in seconds from now, until either runs out; then waits for the answers.
+
+        Cancelling drops the requests in flight, which get no result.
+        """
+        began, first = self._clock(), len(self.results)
+        async with asyncio.TaskGroup() as group:
+            for offset, request in zip(times, requests, strict=False):
+                await asyncio.sleep(began + offset - self._clock())
+                group.create_task(self._send(request, began + offset))
+        return self.results[first:]
+
+    async def send(self, request: Request) -> Result:
+        """Sends one request now."""
+        return await self._send(request, self._clock())
+
+    async def _send(self, request: Request, due: float) -> Result:
+        session = self._sessions[self.sent % len(self._sessions)]
+        self.sent += 1
+        stream, queued = _Stream(), self._clock()
+        try:
+            async with self._slots:
+                route, body = self._body(request)
+                sent = self._clock()
+                await self._exchange(session, route, body, stream)
+        except asyncio.CancelledError:
+            self.sent -= 1
+            raise
+        tokens = stream.output_tokens
+        result = Result(
+            start_seconds=due - self._opened,
+            outcome=stream.outcome,
+            end_to_end_seconds=(stream.last_at if stream.outcome is Outcome.OK else self._clock()) - sent,
+            ttft_seconds=None if stream.first_at is None else stream.first_at - sent,
+            tpot_seconds=(stream.last_at - stream.first_at) / (tokens - 1) if stream.first_at and tokens > 1 else None,
+            input_tokens=stream.usage.get("prompt_tokens") or request.input_tokens,
+            output_tokens=tokens,
+            held_seconds=sent - queued,
+            late_seconds=max(queued - due, 0),
+            status=stream.status,
+            detail=stream.detail,
+        )
+        self.results.append(result)
+        if self._on_result:
+            self._on_result(result)
+        return result
+
+    async def _exchange(self, session: aiohttp.ClientSession, route: str, body: bytes, stream: "_Stream") -> None:
+        try:
+            async with session.post(self._root + route, data=body, allow_redirects=False) as response:
+                stream.status = response.status
+                if response.status != 200:
+                    stream.fail(Outcome.REJECTED, _message(await response.content.read(2**16)))
+                    return
+                while data := await response.content.readany():
+                    stream.feed(data, self._clock())
+        except (aiohttp.ClientError, OSError) as error:
+            if not stream.finished:
+                timed_out = isinstance(error, TimeoutError) and not isinstance(error, aiohttp.ConnectionTimeoutError)
+                began = stream.status is not None or timed_out
+                stream.fail(Outcome.CUT_OFF if began else Outcome.CONNECTION_ERROR, str(error) or "timed out")
+
+    def _body(self, request: Request) -> tuple[str, bytes]:
+        fields = {
+            "model": self._model,
+            "max_tokens": request.output_tokens,
+            "ignore_eos": not request.may_stop_early,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        if isinstance(request.prompt, tuple):
+            return "/v1/chat/completions", json.dumps({**fields, "messages": request.prompt}).encode()
+        if request.prompt is not None:
+            return "/v1/completions", json.dumps({**fields, "prompt": request.prompt}).encode()
+        # Token ids give an exact length with no tokenizer. Only the start is drawn afresh, which keeps this cheap.
+        length = max(request.input_tokens, 1)
+        self._filler += self._prompts.choices(_TOKEN_IDS, k=max(2 * length - len(self._filler), 0))
+        unique = self._prompts.choices(_TOKEN_IDS, k=min(length, _UNIQUE_TOKENS))
+        offset = self._prompts.randrange(length)
+        tokens = ",".join(unique + self._filler[offset : offset + length - len(unique)])
+        return "/v1/completions", f'{json.dumps(fields)[:-1]}, "prompt": [{tokens}]}}'.encode()
+
+
+class _Stream:
+    """Follows one stream of server-sent events."""
+
+    def __init__(self) -> None:
+        self.status: int | None = None
+        self.first_at: float | None = None
+        self.last_at = 0.0
+        self.finished = False
+        self.usage: dict[str, int] = {}
+        self._failure: tuple[Outcome, str] | None = None
+        self._chunks = 0
+        self._unread = b""
+
+    @property
+    def outcome(self) -> Outcome:
+        return self._failure[0] if self._failure else Outcome.OK if self.finished else Outcome.CUT_OFF
+
+    @property
+    def detail(self) -> str:
+        return self._failure[1] if self._failure else "" if self.finished else "the stream ended with no finish_reason"
+
+    @property
+    def output_tokens(self) -> int:
+        return self.usage.get("completion_tokens", self._chunks)
+
+    def fail(self, outcome: Outcome, detail: str) -> None:
+        self._failure = self._failure or (outcome, " ".join(detail.split())[:_LONGEST_DETAIL])
+
+    def feed(self, data: bytes, now: float) -> None:
+        *lines, unread = (self._unread + data).split(b"\n")
+        self._unread = unread[-_LONGEST_EVENT_BYTES:]
+        for line in lines:
+            # Nearly every event is a plain token, and is not worth decoding. Quotes in its text are escaped.
+            if b'"finish_reason":null' in line or b'"finish_reason": null' in line:
+                self._token(now)
+            elif line.startswith(b"data:") and line[5:].strip() != b"[DONE]":
+                self._event(line[5:], now)
+
+    def _token(self, now: float) -> None:
+        self.first_at, self.last_at = self.first_at or now, now
+        self._chunks += 1
+
+    def _event(self, text: bytes, now: float) -> None:
+        try:
+            event = json.loads(text)
+            if event.get("error") or event.get("object") == "error":
+                self.fail(Outcome.REJECTED, _message(text))
+            self.usage.update({key: n for key, n in (event.get("usage") or {}).items() if isinstance(n, int)})
+            reasons = [choice.get("finish_reason") for choice in event.get("choices") or ()]
+        except (ValueError, AttributeError, TypeError):
+            self.fail(Outcome.CUT_OFF, "the stream holds an event that is not a completion")
+            return
+        for reason in reasons:
+            if reason in ("abort", "error"):
+                self.fail(Outcome.ABORTED, f"finish_reason: {reason}")
+            else:
+                self._token(now)
+                self.finished = self.finished or reason is not None
+
+
+def _message(body: bytes) -> str:
+    try:
+        answer = json.loads(body)
+        error = answer.get("error") or answer
+        return str(error["message"] if isinstance(error, dict) else error)
+    except (ValueError, AttributeError, KeyError):
+        return body.decode(errors="replace")
