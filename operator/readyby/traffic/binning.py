@@ -1,0 +1,282 @@
+"""Gathers single requests, or the rows of a rate trace, into even bins. The rows may come in any order."""
+
+import math
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import compress, pairwise, repeat
+from operator import add, le, not_
+
+from readyby.api.errors import InputError
+from readyby.traffic.recording import LONGEST_SPAN_DAYS, Lengths, Recording
+
+_LOG_BIN_SECONDS = 10
+_MOST_BINS = LONGEST_SPAN_DAYS * 86_400 // _LOG_BIN_SECONDS
+# So many occupied bins fall on one coarser grid by chance less than once in a billion.
+_BINS_THAT_PROVE_A_GRID = 32
+# A silence is worth a warning if it is this long, and the traffic around it would have put this many requests in it.
+_LONG_SILENCE_SECONDS, _REQUESTS_MISSED = 600, 30
+_MOST_JITTER = 0.25  # of a step
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Columns of equal length. An unknown value is None."""
+
+    times: Sequence[float]
+    amounts: Sequence[float | None] | None = None
+    inputs: Sequence[float | None] | None = None
+    outputs: Sequence[float | None] | None = None
+    deferrable: Sequence[bool] | None = None
+
+
+def describe_time(seconds: float, absolute: bool) -> str:
+    if absolute and 0 <= seconds < 2**35:
+        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return f"{seconds:,.0f} s"
+
+
+def _check_span(first: float, last: float, absolute: bool) -> None:
+    if last - first > LONGEST_SPAN_DAYS * 86_400:
+        raise InputError(
+            f"the times run from {describe_time(first, absolute)} to {describe_time(last, absolute)}, which is over"
+            f" {LONGEST_SPAN_DAYS} days: remove the stray rows, check --time-unit, or keep a shorter part"
+        )
+
+
+def _zeros(length: int) -> "array[float]":
+    return array("d", [0.0]) * length
+
+
+def _means(sums: "array[float] | None", counts: Sequence[float]) -> "array[float] | None":
+    if sums is None or not (total := sum(counts)):
+        return None
+    overall = sum(sums) / total
+    for index, count in enumerate(counts):
+        sums[index] = sums[index] / count if count else overall
+    return sums
+
+
+class RequestBins:
+    def __init__(self, absolute: bool) -> None:
+        self._absolute = absolute
+        self._first = 0
+        self._series = {"requests": _zeros(0)}
+        self._lengths = {False: Lengths(), True: Lengths()}
+
+    def add(self, rows: Rows) -> None:
+        self._cover(min(rows.times), max(rows.times))
+        first, requests = self._first, self._series["requests"]
+        bins = [int(time // _LOG_BIN_SECONDS) - first for time in rows.times]
+        for index in bins:
+            requests[index] += 1
+        for name, tokens in (("inputs", rows.inputs), ("outputs", rows.outputs)):
+            if tokens is not None:
+                sums = self._named(name)
+                for index, length in zip(bins, tokens, strict=True):
+                    if length is None:
+                        self._named(f"unknown {name}")[index] += 1
+                    else:
+                        sums[index] += length
+        if rows.deferrable is None or not any(rows.deferrable):
+            _count_lengths(self._lengths[False], rows.inputs or (), rows.outputs or ())
+            return
+        deferrable = self._named("deferrable")
+        for index in compress(bins, rows.deferrable):
+            deferrable[index] += 1
+        for can_wait, mask in ((True, rows.deferrable), (False, list(map(not_, rows.deferrable)))):
+            inputs, outputs = (list(compress(tokens or (), mask)) for tokens in (rows.inputs, rows.outputs))
+            _count_lengths(self._lengths[can_wait], inputs, outputs)
+
+    def _named(self, name: str) -> "array[float]":
+        if name not in self._series:
+            self._series[name] = _zeros(len(self._series["requests"]))
+        return self._series[name]
+
+    def _cover(self, earliest: float, latest: float) -> None:
+        size = len(self._series["requests"])
+        low, high = int(earliest // _LOG_BIN_SECONDS), int(latest // _LOG_BIN_SECONDS)
+        first = self._first if size else low
+        low, high = min(low, first), max(high, first + size - 1)
+        _check_span(low * _LOG_BIN_SECONDS, high * _LOG_BIN_SECONDS, self._absolute)
+        for series in self._series.values():
+            if low < first:
+                series[:0] = _zeros(first - low)
+            series.extend(_zeros(high + 1 - low - len(series)))
+        self._first = low
+
+    def finish(self) -> Recording:
+        warnings, series = [], self._series
+        grid = _grid(series["requests"])
+        if grid > 1:
+            series = {name: values[::grid] for name, values in series.items()}
+            warnings.append(f"the times are all {grid * _LOG_BIN_SECONDS} s apart, so shorter bursts cannot be seen")
+        requests, width, offset = series["requests"], grid * _LOG_BIN_SECONDS, self._first * _LOG_BIN_SECONDS
+        if silences := list(_silences(requests, width)):
+            longest = max(silences, key=len)
+            ends = (describe_time(offset + index * width, self._absolute) for index in (longest.start, longest.stop))
+            warnings.append(
+                f"traffic stops abruptly {len(silences)} time{'s' * (len(silences) > 1)}, longest from"
+                f" {' to '.join(ends)}; that was read as no demand, which is wrong if part of the log is missing"
+            )
+        means = []
+        for name in ("inputs", "outputs"):
+            unknown = series.get(f"unknown {name}")
+            known = array("d", map(float.__sub__, requests, unknown)) if unknown else requests
+            means.append(_means(series.get(name), known))
+        return Recording(
+            bin_seconds=width,
+            requests=requests,
+            start=datetime.fromtimestamp(offset, UTC) if self._absolute else None,
+            offset_seconds=0 if self._absolute else offset,
+            input_tokens=means[0],
+            output_tokens=means[1],
+            deferrable=series.get("deferrable"),
+            lengths=self._lengths[False],
+            deferrable_lengths=self._lengths[True],
+            warnings=tuple(warnings),
+        )
+
+
+def _count_lengths(lengths: Lengths, inputs: Sequence[float | None], outputs: Sequence[float | None]) -> None:
+    complete = None not in inputs and None not in outputs
+    totals = (
+        map(add, inputs, outputs)
+        if complete
+        else (a + b for a, b in zip(inputs, outputs, strict=False) if a is not None and b is not None)
+    )
+    for counter, values in ((lengths.inputs, inputs), (lengths.outputs, outputs), (lengths.totals, totals)):
+        counter.update(values)  # type: ignore[arg-type]
+        counter.pop(None, None)  # type: ignore[call-overload]
+
+
+def _grid(requests: Sequence[float]) -> int:
+    """Times that were saved to the minute would otherwise look like a burst every minute."""
+    grid = occupied = 0
+    for index in compress(range(len(requests)), requests):
+        grid, occupied = math.gcd(grid, index), occupied + 1
+        if grid == 1:
+            break
+    return grid if occupied >= _BINS_THAT_PROVE_A_GRID else 1
+
+
+def _silences(requests: Sequence[float], width: float) -> Iterator[range]:
+    side = math.ceil(_LONG_SILENCE_SECONDS / width)
+    for before, after in pairwise(compress(range(len(requests)), requests)):
+        if after - before > side:
+            around = min(sum(requests[max(before + 1 - side, 0) : before + 1]), sum(requests[after : after + side]))
+            if (around - 1) / side * min(after - before, 6 * side) >= _REQUESTS_MISSED:
+                yield range(before + 1, after)
+
+
+class RateBins:
+    """Each row's time starts its bin. A missing rate is unknown, but a missing count is zero, as GROUP BY leaves it."""
+
+    def __init__(self, absolute: bool, *, counts: bool) -> None:
+        self._absolute = absolute
+        self._counts = counts
+        self._times, self._amounts = array("d"), array("d")
+        self._means = (array("f"), array("f"))
+        self._deferrable = bytearray()
+
+    def add(self, rows: Rows) -> None:
+        self._times.extend(rows.times)
+        self._deferrable.extend(rows.deferrable or ())
+        for kept, values in zip((self._amounts, *self._means), (rows.amounts, rows.inputs, rows.outputs), strict=True):
+            kept.extend([math.nan if value is None else value for value in values or ()])
+
+    def _step(self) -> float:
+        times = self._times if all(map(le, self._times, self._times[1:])) else sorted(self._times)
+        _check_span(times[0], times[-1], self._absolute)
+        steps = Counter(round(later - earlier, 3) for earlier, later in pairwise(times))
+        del steps[0]
+        if not steps:
+            raise InputError("holds only one time, so the length of a bin is unknown: a rate trace needs two rows")
+        usual, shortest = steps.most_common(1)[0][0], min(steps)
+        step = shortest if shortest <= usual / 2 else usual
+        return round(step) if abs(step - round(step)) < 0.01 * step else step
+
+    def finish(self) -> Recording:
+        step, first = self._step(), min(self._times)
+        slots = round((max(self._times) - first) / step) + 1
+        if slots > 20 * _MOST_BINS:
+            raise InputError(f"its rows are as little as {step:g} s apart, which is too fine for a rate trace")
+        merged = math.ceil(slots / _MOST_BINS)
+        size = math.ceil(slots / merged)
+        requests, seen = _zeros(size), bytearray(slots)
+        deferrable = _zeros(size) if any(self._deferrable) else None
+        # For each of input and output: the tokens, and the requests of which they are known.
+        tokens = [(means, _zeros(size), _zeros(size)) for means in self._means if means]
+        rows = zip(self._times, self._amounts, self._deferrable or repeat(0), strict=False)
+        for row, (time, amount, can_wait) in enumerate(rows):
+            slot = self._slot(time, first, step, seen, 1 << can_wait)
+            if math.isnan(amount):
+                seen[slot] &= ~(1 << can_wait)
+                continue
+            index, count = slot // merged, amount if self._counts else amount * step
+            requests[index] += count
+            if can_wait and deferrable:
+                deferrable[index] += count
+            for means, sums, known in tokens:
+                if not math.isnan(means[row]):
+                    sums[index] += means[row] * count
+                    known[index] += count
+        if not any(seen):
+            raise InputError("none of its rows has a rate")
+        gaps = _runs_of_zero(seen if merged == 1 else bytes(any(seen[i : i + merged]) for i in range(0, slots, merged)))
+        warnings = self._explain(gaps, first, step * merged)
+        if not self._counts:
+            for values in filter(None, (requests, deferrable)):
+                interpolate(values, gaps)
+        found = iter([_means(sums, known) for _, sums, known in tokens])
+        inputs, outputs = (next(found) if means else None for means in self._means)
+        return Recording(
+            bin_seconds=step * merged,
+            requests=requests,
+            start=datetime.fromtimestamp(first, UTC) if self._absolute else None,
+            offset_seconds=0 if self._absolute else first,
+            input_tokens=inputs,
+            output_tokens=outputs,
+            deferrable=deferrable,
+            gaps=() if self._counts else gaps,
+            warnings=warnings,
+        )
+
+    def _slot(self, time: float, first: float, step: float, seen: bytearray, mark: int) -> int:
+        slot = round((time - first) / step)
+        if abs((time - first) / step - slot) > _MOST_JITTER:
+            raise InputError(
+                f"the row at {describe_time(time, self._absolute)} is off the {step:g} s step of the others:"
+                " a rate trace must be evenly spaced"
+            )
+        if seen[slot] & mark:
+            raise InputError(
+                f"two rows have the time {describe_time(time, self._absolute)}: remove one, or, if the file holds"
+                " several series, choose one with --where COLUMN=VALUE"
+            )
+        seen[slot] |= mark
+        return slot
+
+    def _explain(self, gaps: tuple[range, ...], first: float, width: float) -> tuple[str, ...]:
+        if not gaps:
+            return ()
+        longest = max(gaps, key=len)
+        ends = (describe_time(first + index * width, self._absolute) for index in (longest.start, longest.stop))
+        return (
+            f"{sum(map(len, gaps)):,} bins of {width:g} s are missing, longest from {' to '.join(ends)};"
+            f" they were {'read as no requests' if self._counts else 'interpolated'}",
+        )
+
+
+def _runs_of_zero(seen: bytes | bytearray) -> tuple[range, ...]:
+    return tuple(range(*run.span()) for run in re.finditer(b"\0+", seen))
+
+
+def interpolate(values: "array[float]", gaps: Sequence[range]) -> None:
+    for gap in gaps:
+        ends = [values[index] for index in (gap.start - 1, gap.stop) if 0 <= index < len(values)]
+        for steps, index in enumerate(gap, 1):
+            values[index] = ends[0] + (ends[-1] - ends[0]) * steps / (len(gap) + 1)

@@ -1,0 +1,265 @@
+"""Streams the rows of a CSV or JSON Lines file, however it was compressed, encoded, separated or titled."""
+
+import bz2
+import codecs
+import contextlib
+import csv
+import gzip
+import io
+import json
+import lzma
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+from readyby.api.errors import InputError
+
+# Enough rows for the work on them to run in C, and few enough to be small when each holds a whole prompt.
+_CHUNK_ROWS = 1024
+_LONGEST_LINE = 2**24
+_LARGEST_JSON_ARRAY = 2**26
+_MOST_TITLE_LINES = 50
+_DEEPEST_KEY = 4
+_SEPARATORS = ",;\t| "
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook: unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
+    b"PAR1": "a Parquet file: export it as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or use gzip",
+}
+
+
+class BadValueError(ValueError):
+    """Says what is wrong with a row or a cell. Whoever knows the line adds it."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    first_line: int
+    rows: list[Any]
+
+
+@contextlib.contextmanager
+def open_file(path: Path) -> Iterator[IO[bytes]]:
+    """A file that can be read twice, which a pipe cannot. Failures to read it become InputError."""
+    try:
+        with contextlib.ExitStack() as stack:
+            file: IO[bytes] = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+            if not file.seekable():
+                copy = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(file, copy)
+                file = copy
+            yield file
+    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
+        raise InputError(f"the compressed data is cut short or damaged ({error})") from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror or error}") from None
+
+
+def read_lines(file: IO[bytes]) -> Iterator[str]:
+    """From the start of the file. Bytes that are not text can only spoil the cell that they are in."""
+    file.seek(0)
+    magic = file.read(8)
+    file.seek(0)
+    file = next((unpack(file) for prefix, unpack in _DECOMPRESSORS.items() if magic.startswith(prefix)), file)
+    head = file.read(1024)
+    file.seek(0)
+    if other := next((what for prefix, what in _OTHER_FORMATS.items() if head.startswith(prefix)), None):
+        raise InputError(f"is {other}")
+    text = io.TextIOWrapper(file, _encoding(head), errors="replace")
+    try:
+        while line := text.readline(_LONGEST_LINE):
+            if len(line) == _LONGEST_LINE and not line.lstrip().startswith("["):
+                raise InputError(f"has a line of over {_LONGEST_LINE // 2**20} MiB: give it one row a line")
+            yield line
+    finally:
+        with contextlib.suppress(ValueError):  # the file may be closed already
+            text.detach()
+
+
+def _encoding(head: bytes) -> str:
+    if head[:4] in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
+        return "utf-32"
+    if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return "utf-16"
+    if head.count(0) > len(head) // 3:
+        return "utf-16-be" if head[0] == 0 else "utf-16-le"
+    if 0 in head:
+        raise InputError("is not text: give CSV or JSON Lines, plain or compressed with gzip")
+    return "utf-8-sig"
+
+
+class CsvTable:
+    def __init__(self, head: list[str], rest: Iterator[str], is_header: Callable[[list[str]], bool]) -> None:
+        self._skipped, self.separator, self.header = _find_header(head, is_header)
+        csv.field_size_limit(_LONGEST_LINE)
+        lines = chain(head[self._skipped :], rest)
+        spaced = self.separator == " "
+        self._reader = csv.reader(
+            map(str.strip, lines) if spaced else lines,
+            delimiter=self.separator,
+            skipinitialspace=True,
+        )
+
+    def chunks(self) -> Iterator[Chunk]:
+        while True:
+            first_line = self._skipped + self._reader.line_num + 1
+            try:
+                rows = list(islice(self._reader, _CHUNK_ROWS))
+            except csv.Error:
+                raise InputError(f"a quote after line {first_line:,} is never closed") from None
+            if not rows:
+                return
+            if self._skipped + self._reader.line_num + 1 - first_line != len(rows):
+                self._refuse_swallowed_rows(Chunk(first_line, rows))
+            yield Chunk(first_line, rows)
+
+    def _refuse_swallowed_rows(self, chunk: Chunk) -> None:
+        """A stray quote turns the rows after it into one cell, which a prompt of several lines does not look like."""
+        for line, row in self.numbered(chunk):
+            inner = [text for cell in row for text in cell.rstrip("\n").split("\n")[1:]]
+            if inner and all(t[:1].isdigit() and t.count(self.separator) == len(self.header) - 1 for t in inner):
+                raise InputError(f"line {line:,}: a quote is never closed, which hides the rows after it")
+
+    def numbered(self, chunk: Chunk) -> Iterator[tuple[int, Any]]:
+        line = chunk.first_line
+        for row in chunk.rows:
+            yield line, row
+            line += 1 + sum(cell.count("\n") for cell in row)
+
+    def is_filler(self, row: list[str]) -> bool:
+        """Empty rows, comments, and the header again where files were joined."""
+        cells = [cell.strip("\ufeff\x1a \t") for cell in row]
+        return not any(cells) or cells[0].startswith("#") or cells[: len(self.header)] == self.header
+
+    def columns(self, rows: list[list[str]], positions: Sequence[int]) -> list[Sequence[Any]]:
+        width = len(self.header)
+        if set(map(len, rows)) != {width}:
+            for row in rows:
+                if len(row) < width or any(cell.strip() for cell in row[width:]):
+                    raise BadValueError(f"has {len(row)} fields where the header has {width}")
+        columns = list(zip(*rows, strict=False))
+        return [columns[position] for position in positions]
+
+
+def _find_header(head: list[str], is_header: Callable[[list[str]], bool]) -> tuple[int, str, list[str]]:
+    """Of the lines that name a time column, the one with most cells: a title may well hold the word "time"."""
+    found = []
+    for number, line in enumerate(head[:_MOST_TITLE_LINES], 1):
+        for separator in _SEPARATORS:
+            if separator == " " and any(other in line for other in _SEPARATORS[:-1]):
+                continue
+            cells = _split(line.lstrip("#\ufeff "), separator)
+            below = next((text for text in head[number:] if text.strip(_SEPARATORS + "\n")), line)
+            fits = len(_split(below, separator)) >= len(cells)
+            names = sum(bool(cell) and not cell[0].isdigit() for cell in cells)
+            found.append(((is_header(cells), fits, names, -number), number, separator, cells))
+    _, number, separator, cells = max(found, key=lambda candidate: candidate[0])
+    if not any(character.isalpha() for cell in cells if not cell[:1].isdigit() for character in cell):
+        raise InputError("has no header row: add one, such as arrival_s,input_tokens,output_tokens")
+    return number, separator, cells
+
+
+def _split(line: str, separator: str) -> list[str]:
+    line = line[: 2**16].strip(" \n")
+    cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+class JsonTable:
+    """The columns are the keys of the first rows; a nested key is spelled `usage.prompt_tokens`."""
+
+    separator = ""
+
+    def __init__(self, head: list[str], rest: Iterator[str]) -> None:
+        self._lines = chain(head, rest)
+        paths: dict[tuple[str, ...], None] = {}
+        for line in head:
+            with contextlib.suppress(BadValueError):
+                paths.update(dict.fromkeys(_paths(_objects([line])[0], ())))
+        if not paths:
+            raise InputError("is not JSON Lines: each line must hold one whole JSON object")
+        self._paths = list(paths)
+        self.header = [".".join(path) for path in paths]
+
+    def chunks(self) -> Iterator[Chunk]:
+        first_line = 1
+        while rows := list(islice(self._lines, _CHUNK_ROWS)):
+            yield Chunk(first_line, rows)
+            first_line += len(rows)
+
+    def numbered(self, chunk: Chunk) -> Iterator[tuple[int, Any]]:
+        return enumerate(chunk.rows, chunk.first_line)
+
+    def is_filler(self, row: str) -> bool:
+        return row.strip("\ufeff\x1a \t\n")[:1] in ("", "#")
+
+    def columns(self, rows: list[str], positions: Sequence[int]) -> list[Sequence[Any]]:
+        objects = _objects(rows)
+        columns: list[Sequence[Any]] = []
+        for position in positions:
+            values: list[Any] = objects
+            for key in self._paths[position]:
+                values = [value.get(key) if type(value) is dict else None for value in values]
+            columns.append(values)
+        return columns
+
+
+def _objects(lines: list[str]) -> list[dict[str, Any]]:
+    try:
+        objects: list[Any] = json.loads("[" + ",".join([line.lstrip("\ufeff") for line in lines]) + "]")
+    except (ValueError, RecursionError):
+        raise BadValueError("is not valid JSON") from None
+    if len(objects) != len(lines) or set(map(type, objects)) != {dict}:
+        raise BadValueError("is not one JSON object")
+    return objects
+
+
+def _paths(value: dict[str, Any], parent: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    for key, child in value.items():
+        if isinstance(child, dict) and len(parent) < _DEEPEST_KEY:
+            yield from _paths(child, (*parent, key))
+        else:
+            yield (*parent, key)
+
+
+Table = CsvTable | JsonTable
+
+
+def read_table(file: IO[bytes], is_header: Callable[[list[str]], bool]) -> Table:
+    lines = read_lines(file)
+    head = list(islice(lines, _CHUNK_ROWS))
+    starts = [line.lstrip("\ufeff \t\n")[:2] for line in head[:_MOST_TITLE_LINES] if line.strip()]
+    if not starts:
+        raise InputError("is empty")
+    if starts[0] in ("[{", "[\n", "[ ", "[]"):
+        lines = _array_as_lines(chain(head, lines))
+        return JsonTable(list(islice(lines, _CHUNK_ROWS)), lines)
+    if any(start.startswith("{") for start in starts[:3]):
+        return JsonTable(head, lines)
+    return CsvTable(head, lines, is_header)
+
+
+def _array_as_lines(lines: Iterator[str]) -> Iterator[str]:
+    text = io.StringIO()
+    for line in lines:
+        text.write(line)
+        if text.tell() > _LARGEST_JSON_ARRAY:
+            raise InputError("is one large JSON array, which cannot be streamed: convert it with jq -c '.[]'")
+    try:
+        return map(json.dumps, json.loads(text.getvalue()))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"is not valid JSON: {error}") from None

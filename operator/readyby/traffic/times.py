@@ -1,0 +1,175 @@
+"""Turns a column of times, as numbers or as text, into seconds."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from readyby.api.errors import InputError
+from readyby.traffic.columns import SECONDS_IN, unit_in
+from readyby.traffic.numbers import Numbers
+from readyby.traffic.table import BadValueError
+
+# The years 2001 to 2096. Their ranges in s, ms, us and ns do not overlap, so a number's size gives its unit.
+_EPOCH_SECONDS = (1e9, 4e9)
+_SPREADSHEET_DAYS = (40_000, 60_000)  # the years 2009 to 2064
+_EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001 (wall-clock arithmetic)
+_QUARTER_HOUR = 900  # every zone changes its offset on one
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_WRITTEN = re.compile(
+    r"\[?(?P<date>.*?\d)[ T:,@_]+(?:at )?(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
+    r"\s*(?P<half>[AP]M)?\s*(?P<utc>Z|UTC|GMT)?\s*(?:(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?(?: UTC)?\]?",
+    re.IGNORECASE,
+)
+_DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)\b")
+
+
+def time_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise InputError(f"--time-zone: {name!r} is not an IANA time zone, such as Europe/London") from None
+
+
+class NumericTimes:
+    def __init__(self, name: str, sample: Sequence[float], numbers: Numbers, unit: str | None, usual: str | None):
+        """`usual` is the unit in the published trace whose columns these are."""
+        self.warnings: list[str] = []
+        self._numbers = numbers
+        middle = sorted(sample)[len(sample) // 2]
+        named = unit_in(name)
+        by_size = next((u for u in ("s", "ms", "us", "ns") if _is_epoch(middle * SECONDS_IN[u])), None)
+        # A count of milliseconds since some zero is as large as an epoch in seconds after twelve days.
+        if unit is None and by_size and not (named and SECONDS_IN[named] < SECONDS_IN[by_size]):
+            unit = by_size
+        unit = unit or named or self._assume(name, sample, usual)
+        self._per_second = 1 / SECONDS_IN[unit]
+        self.absolute = _is_epoch(middle / self._per_second)
+
+    def _assume(self, name: str, sample: Sequence[float], usual: str | None) -> str:
+        whole = all(float(value).is_integer() for value in sample)
+        if usual and (whole or usual == "s"):
+            if usual != "s":
+                self.warnings.append(f"{name} was read as {usual}, as in Mooncake's traces; --time-unit changes that")
+            return usual
+        if whole or (_SPREADSHEET_DAYS[0] < min(sample) and max(sample) < _SPREADSHEET_DAYS[1]):
+            raise InputError(
+                f"{name} holds numbers such as {sample[-1]:g} and names no unit: give --time-unit s or ms"
+                " (a spreadsheet's day numbers must be saved as dates)"
+            )
+        self.warnings.append(f"{name} names no unit and was read as seconds; --time-unit changes that")
+        return "s"
+
+    def read(self, values: Sequence[Any]) -> list[float]:
+        numbers = self._numbers.read(values)
+        if None in numbers:
+            raise BadValueError("is empty")
+        return numbers if self._per_second == 1 else [number / self._per_second for number in numbers]
+
+
+def _is_epoch(seconds: float) -> bool:
+    return _EPOCH_SECONDS[0] <= seconds < _EPOCH_SECONDS[1]
+
+
+def has_day_and_month(values: Iterable[Any]) -> bool:
+    return any(_DAY_AND_MONTH.match(str(value).strip()) for value in values)
+
+
+def day_comes_first(values: Iterable[Any]) -> bool | None:
+    """What the first date with a part above 12 proves."""
+    for value in values:
+        if found := _DAY_AND_MONTH.match(str(value).strip()):
+            if found[2] == "." or int(found[1]) > 12:
+                return True
+            if int(found[3]) > 12:
+                return False
+    return None
+
+
+class WrittenTimes:
+    absolute = True
+
+    def __init__(self, zone: tzinfo | None, day_first: bool | None, *, each_time_once: bool) -> None:
+        self.warnings: list[str] = []
+        self._zone = zone
+        self._day_first = day_first
+        self._each_time_once = each_time_once
+        self._repeated: set[float] = set()
+        self._last_repeated: float | None = None
+        self._fold = 0
+        self._offsets: Callable[[float], tuple[float, float]] = functools.lru_cache(2**16)(self._offsets_in)
+        self._midnight: Callable[[str], float] = functools.lru_cache(2**10)(self._midnight_of)
+
+    def read(self, values: Sequence[Any]) -> list[float]:
+        with contextlib.suppress(ValueError, TypeError):
+            moments = list(map(datetime.fromisoformat, values))
+            if min(map(len, values)) > len("2026-12-25"):
+                if moments[0].tzinfo:
+                    epoch = _EPOCH.replace(tzinfo=UTC)
+                    return [(moment - epoch).total_seconds() for moment in moments]
+                return list(map(self._from_local, [(moment - _EPOCH).total_seconds() for moment in moments]))
+        return [self._one(str(value or "").strip()) for value in values]
+
+    def _one(self, text: str) -> float:
+        found = _WRITTEN.fullmatch(text) if len(text) < 64 else None
+        if not found or int(found["hour"]) > (12 if found["half"] else 24):
+            raise BadValueError(
+                f"{text[:40]!r} is not a date with a time of day, such as 2026-03-02T08:00:00Z"
+                " (write a zone as an offset, such as +01:00)"
+            )
+        day, hour, minute, second, half, utc, sign, hours, minutes = found.groups()
+        hour = int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour)
+        wall = self._midnight(day) + hour * 3600 + int(minute) * 60 + float((second or "0").replace(",", "."))
+        if sign:
+            return wall - int(sign + "1") * (int(hours) * 3600 + int(minutes or 0) * 60)
+        return wall if utc else self._from_local(wall)
+
+    def _midnight_of(self, text: str) -> float:
+        numbers = re.findall(r"\d+", text)
+        named = [_MONTHS.index(word[:3]) + 1 for word in re.findall("[a-z]+", text.lower()) if word[:3] in _MONTHS]
+        try:
+            if named:
+                month = named[0]
+                year, day = map(int, numbers if len(numbers[0]) == 4 else reversed(numbers))
+            elif len(numbers[0]) == 4:
+                year, month, day = map(int, numbers)
+            else:
+                day, month, year = map(int, numbers)
+                day, month = (day, month) if self._day_first else (month, day)
+            midnight = (date(year + 2000 * (year < 100), month, day) - _EPOCH.date()).total_seconds()
+        except (ValueError, OverflowError):
+            raise BadValueError(f"{text!r} is not a date, such as 2026-03-02") from None
+        if not named and len(numbers[0]) != 4 and self._day_first is None and day != month:
+            raise InputError(f"no date shows whether {text} has its day or month first: give --date-order dmy or mdy")
+        return midnight
+
+    def _from_local(self, wall: float) -> float:
+        first, second = self._offsets(wall // _QUARTER_HOUR)
+        if first <= second:
+            return wall - first
+        # The clocks went back, so this time came twice. Taking all as the first would double that hour's traffic.
+        if self._each_time_once:
+            self._fold = wall in self._repeated
+            self._repeated.add(wall)
+        elif self._last_repeated is not None and (first - second) / 2 < abs(wall - self._last_repeated) < 86_400:
+            self._fold = not self._fold
+        elif self._last_repeated is not None and abs(wall - self._last_repeated) >= 86_400:
+            self._fold = 0
+        self._last_repeated = wall
+        self._warn("the log covers an hour that came twice as the clocks went back; the order of its rows decided")
+        return wall - (second if self._fold else first)
+
+    def _offsets_in(self, quarter: float) -> tuple[float, float]:
+        if self._zone is None:
+            self._warn("the times name no zone and were read as UTC; --time-zone changes that")
+            return 0, 0
+        wall = _EPOCH + timedelta(seconds=quarter * _QUARTER_HOUR)
+        first, second = (self._zone.utcoffset(wall.replace(fold=fold)) or timedelta() for fold in (0, 1))
+        return first.total_seconds(), second.total_seconds()
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
