@@ -16,14 +16,16 @@ import yaml
 
 from sandbox.api import Object, is_ready
 from sandbox.control_plane import ControlPlane
-from sandbox.network import LOOPBACK, Network, answers, unprivileged
+from sandbox.network import LOOPBACK, Network, accepts, answers, unprivileged
 from sandbox.nodes import DEAD_ANNOTATION, DEFAULT_NODES, node_manifest
 from sandbox.processes import Command, Process, ProcessError, tethered
 from sandbox.prometheus import Prometheus, default_config
+from sandbox.settings import Settings
 from sandbox.tools import REPOSITORY, tool
 from sandbox.waiting import wait_for
 
 _WRITES = {"create", "update", "patch", "delete", "deletecollection"}
+_ENGINE_PORT = 8000
 _MARKER = ".readyby-sandbox"
 _P = TypeVar("_P", bound=Process)
 
@@ -50,6 +52,7 @@ class Sandbox:
         self._given_folder = folder
         self._nodes = nodes
         self._engine = {name: str(value) for name, value in (engine or {}).items()}
+        Settings.from_env(self._engine)
         self._with_prometheus = prometheus
         self._serial = itertools.count(1)
         self._node_serial = itertools.count(1)
@@ -72,6 +75,7 @@ class Sandbox:
         self.folder = self._prepare_folder()
         self._network = Network()
         self._cleanup.callback(self._network.release)
+        self._network.require_free(_ENGINE_PORT)
         self._plane = plane = ControlPlane(self.folder, self._network, {"HOME": str(self.folder)})
         self._cleanup.callback(plane.api.close)
         self.api, self.api_url, self.kubeconfig, self.authority = (
@@ -85,7 +89,7 @@ class Sandbox:
         self.prometheus = Prometheus("prometheus", self.folder, self.free_port(), config)
         self.prometheus_url = self.prometheus.url
 
-        clients = [plane.controller_manager, plane.scheduler]
+        clients = [plane.controller_manager, plane.scheduler, self._kubelet()]
         if self._with_prometheus:
             clients.append(self.prometheus)
         for stage in ([plane.etcd], [plane.apiserver], clients):
@@ -93,8 +97,20 @@ class Sandbox:
                 self.components[process.name] = self._supervise(process, wait=False)
             for process in stage:
                 process.wait_until_ready()
-        for gpu_type, gpus in self._nodes:
-            self.add_node(gpu_type, gpus, wait=False)
+        for name in [self.add_node(gpu_type, gpus, wait=False) for gpu_type, gpus in self._nodes]:
+            self._wait_for_node(name)
+
+    def _kubelet(self) -> Process:
+        port = self.free_port()
+        flags = [
+            f"--kubeconfig={self._plane.user_kubeconfig('kubelet')}",
+            f"--pod-network={self._network.pods}",
+            f"--port={port}",
+            f"--default-env={json.dumps(self._engine)}",
+        ]
+        command = [sys.executable, "-m", "sandbox.kubelet", *flags]
+        log_path = self.folder / "kubelet.log"
+        return Process("kubelet", command, log_path, cwd=REPOSITORY, ready=lambda: accepts(LOOPBACK, port))
 
     def _prepare_folder(self) -> Path:
         if self._given_folder is None:
@@ -182,12 +198,18 @@ class Sandbox:
         ]
 
     def service_url(self, namespace: str, name: str, port: str | int | None = None) -> str:
-        """Where a Service listens; by default, its first port. It refuses connections while no pod is Ready."""
+        """Where a Service listens; by default, its first port. It drops connections while no pod is Ready."""
         spec = self.api.get("Service", name, namespace)["spec"]
         for entry in spec["ports"]:
             if port in (None, entry["port"], entry.get("name")):
-                return f"http://{spec['clusterIP']}:{unprivileged(entry['port'])}"
-        raise KeyError(f"Service {name} has no port {port}")
+                address, number = spec["clusterIP"], unprivileged(entry["port"])
+                break
+        else:
+            raise KeyError(f"Service {name} has no port {port}")
+        if address == "None" or "selector" not in spec:
+            raise ValueError(f"Service {name} needs a cluster IP and a selector to be reached")
+        wait_for(lambda: accepts(address, number), what=f"Service {name} to listen")
+        return f"http://{address}:{number}"
 
     # Namespaces and nodes
 

@@ -108,6 +108,9 @@ class ControlPlane:
             f"--service-cluster-ip-range={network.services}",
             f"--default-unreachable-toleration-seconds={UNREACHABLE_TOLERATION_SECONDS}",
             "--allow-privileged",
+            "--kubelet-preferred-address-types=InternalIP",
+            f"--kubelet-client-certificate={serving.certificate}",
+            f"--kubelet-client-key={serving.key}",
             # The aggregation layer, through which an HPA reads external metrics.
             f"--requestheader-client-ca-file={proxy_authority.certificate}",
             "--requestheader-allowed-names=front-proxy",

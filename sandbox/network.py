@@ -45,6 +45,16 @@ class Network:
             return port
         raise RuntimeError("every port of this sandbox is in use")
 
+    def require_free(self, port: int) -> None:
+        """Pods use their real ports, which a listener on every address (0.0.0.0) takes from them."""
+        try:
+            socket.create_server((str(self.pods[1]), port)).close()
+        except OSError as error:
+            raise RuntimeError(
+                f"the sandbox's pods need port {port}, which another program holds on every address: "
+                f"stop it, or bind it to {LOOPBACK}"
+            ) from error
+
     def release(self) -> None:
         self._claim.close()
 
@@ -52,6 +62,13 @@ class Network:
 def unprivileged(port: int) -> int:
     """Where a Service's port really listens: only root may bind 80, so that one is at 10080."""
     return port if port >= _FIRST_UNPRIVILEGED_PORT else port + _PRIVILEGED_PORT_SHIFT
+
+
+def accepts(address: str, port: int) -> bool:
+    """Whether something listens there."""
+    with socket.socket() as probe:
+        probe.settimeout(5)
+        return probe.connect_ex((address, port)) == 0
 
 
 def answers(url: str) -> bool:

@@ -25,7 +25,7 @@ class ToolError(RuntimeError):
 
 
 def tool(name: str) -> Path:
-    """The path of a program in PACKAGES, such as `kubectl` or `promtool`; installs them on first use."""
+    """The path of a program in PACKAGES, such as `kubectl` or `helm`; installs them on first use."""
     path = install("cluster", PACKAGES) / "bin" / name
     if not path.exists():
         raise ToolError(f"none of {', '.join(PACKAGES)} provides {name}")

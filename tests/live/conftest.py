@@ -10,7 +10,7 @@ from sandbox.cluster import Sandbox
 
 @pytest.fixture(scope="session")
 def sandbox():
-    with Sandbox(engine={"SANDBOX_WARM_UP_SECONDS": 1}) as running:
+    with Sandbox(engine={"SANDBOX_WARM_UP_SECONDS": 1, "SANDBOX_BACKOFF_SECONDS": 2}) as running:
         yield running
 
 

@@ -1,0 +1,1 @@
+"""A simulated vLLM: its command line, scheduler, HTTP routes and metrics, with no model behind them."""

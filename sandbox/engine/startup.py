@@ -1,0 +1,114 @@
+"""Works out what an engine starts with, from its arguments and its node, or why it cannot start."""
+
+from argparse import Namespace
+from dataclasses import dataclass
+
+from sandbox.container import Launch
+from sandbox.engine import failures
+from sandbox.engine.arguments import Release
+from sandbox.engine.failures import EngineFailure
+from sandbox.engine.memory import Memory, estimate_memory
+
+RUN_TIME_FAILURES = ("activation", "unhealthy")
+
+_POSITIVE = ("tensor_parallel_size", "pipeline_parallel_size", "nnodes", "block_size", "max_num_seqs")
+_LARGE_GPU_GIB = 70
+
+
+@dataclass(frozen=True)
+class Configuration:
+    utilization: float
+    gpu_gib: float
+    max_model_len: int
+    blocks: int
+    block_size: int
+    max_sequences: int
+    max_batched_tokens: int
+    # A SANDBOX_FAIL that applies to this engine, and strikes once it serves.
+    run_time_failure: str
+
+    @property
+    def cache_tokens(self) -> int:
+        return self.blocks * self.block_size
+
+
+def configure(arguments: Namespace, launch: Launch, release: Release) -> Configuration:
+    _check(arguments, launch.gpus)
+    settings, labels = launch.settings, launch.node_labels
+    utilization = arguments.gpu_memory_utilization or _default_utilization(release)
+    memory = estimate_memory(arguments, launch, release, utilization)
+    is_large = memory.gpu_gib >= _LARGE_GPU_GIB and "A100" not in labels.get("nvidia.com/gpu.product", "")
+    max_sequences = arguments.max_num_seqs or (1024 if is_large else 256)
+
+    failure = settings.fail if utilization > settings.fail_above_utilization else ""
+    if failure and failure not in RUN_TIME_FAILURES:
+        raise _forced(failure, memory, utilization, arguments.max_model_len or memory.model_limit, max_sequences)
+
+    blocks = arguments.num_gpu_blocks_override or int(settings.kv_tokens or memory.cache_tokens) // arguments.block_size
+    if blocks < 2:
+        raise failures.no_cache_blocks()
+    usable_tokens = (blocks - 1) * arguments.block_size
+    max_model_len = arguments.max_model_len or memory.model_limit
+    if max_model_len < 0:
+        max_model_len = min(memory.model_limit, usable_tokens)
+    if max_model_len > usable_tokens:
+        raise failures.context_does_not_fit(max_model_len, usable_tokens, memory.gib_per_token)
+    return Configuration(
+        utilization=utilization,
+        gpu_gib=memory.gpu_gib,
+        max_model_len=max_model_len,
+        blocks=blocks,
+        block_size=arguments.block_size,
+        max_sequences=max_sequences,
+        max_batched_tokens=arguments.max_num_batched_tokens or (8192 if is_large else 2048),
+        run_time_failure=failure,
+    )
+
+
+def cache_config_labels(arguments: Namespace, configuration: Configuration, release: Release) -> dict[str, str]:
+    labels = {
+        "block_size": configuration.block_size,
+        "cache_dtype": arguments.kv_cache_dtype,
+        "enable_prefix_caching": arguments.enable_prefix_caching is not False,
+        "gpu_memory_utilization": configuration.utilization,
+        "kv_cache_memory_bytes": arguments.kv_cache_memory_bytes,
+        "num_gpu_blocks": configuration.blocks,
+        "num_gpu_blocks_override": arguments.num_gpu_blocks_override,
+    }
+    if release >= (0, 24, 0):
+        labels["kv_cache_size_tokens"] = configuration.cache_tokens
+        labels["kv_cache_max_concurrency"] = configuration.cache_tokens / configuration.max_model_len
+    return {name: str(value) for name, value in labels.items()}
+
+
+def _default_utilization(release: Release) -> float:
+    return 1.0 if release >= (0, 34, 0) else 0.92 if release >= (0, 20, 0) else 0.9
+
+
+def _check(arguments: Namespace, gpus: int) -> None:
+    for name in (*_POSITIVE, "max_num_batched_tokens", "gpu_memory_utilization"):
+        if (value := getattr(arguments, name)) is not None and not value > 0:
+            raise EngineFailure(f"ValueError: {name} must be greater than 0, got {value}")
+    if (arguments.gpu_memory_utilization or 0) > 1:
+        raise EngineFailure("ValueError: gpu_memory_utilization must be at most 1")
+    ranks = arguments.tensor_parallel_size * arguments.pipeline_parallel_size * arguments.data_parallel_size
+    if ranks % arguments.nnodes:
+        raise EngineFailure(f"ValueError: World size ({ranks}) must be divisible by nnodes ({arguments.nnodes}).")
+    # A container that asks for no GPU is let through, so that a test can run many without filling the nodes.
+    if gpus and ranks // arguments.nnodes > gpus:
+        raise EngineFailure(f"ValueError: World size ({ranks}) is larger than the number of available GPUs ({gpus}).")
+
+
+def _forced(name: str, memory: Memory, utilization: float, max_model_len: int, max_sequences: int) -> EngineFailure:
+    total_gib = memory.gpu_gib
+    max_model_len = max_model_len if max_model_len > 0 else memory.model_limit
+    known = {
+        "free-memory": failures.too_little_free_memory(total_gib * (utilization - 0.02), total_gib, utilization),
+        "weights": failures.weights_do_not_fit(total_gib),
+        "no-cache": failures.no_cache_blocks(),
+        "context": failures.context_does_not_fit(max_model_len, max_model_len // 2, memory.gib_per_token),
+        "model-limit": failures.beyond_model_limit(max_model_len, max_model_len // 2),
+        "sampler": failures.sampler_out_of_memory(max_sequences),
+        "mamba": failures.too_few_mamba_blocks(max_sequences),
+    }
+    return known.get(name, EngineFailure(name))

@@ -1,0 +1,1 @@
+"""One process that stands in for every node's kubelet and kube-proxy."""
