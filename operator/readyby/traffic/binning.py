@@ -40,6 +40,8 @@ def describe_time(seconds: float, absolute: bool) -> str:
 
 
 def _check_span(first: float, last: float, absolute: bool) -> None:
+    if absolute and not 0 <= first <= last < 2**35:
+        raise InputError("a time lies before 1970 or in the far future, as an unset one does: remove its row")
     if last - first > LONGEST_SPAN_DAYS * 86_400:
         raise InputError(
             f"the times run from {describe_time(first, absolute)} to {describe_time(last, absolute)}, which is over"
@@ -122,6 +124,8 @@ class RequestBins:
                 f"traffic stops abruptly {len(silences)} time{'s' * (len(silences) > 1)}, longest from"
                 f" {' to '.join(ends)}; that was read as no demand, which is wrong if part of the log is missing"
             )
+        if unknown_count := max(sum(series.get(f"unknown {name}", ())) for name in ("inputs", "outputs")):
+            warnings.append(f"token counts are missing from {unknown_count:,.0f} of the requests")
         means = []
         for name in ("inputs", "outputs"):
             unknown = series.get(f"unknown {name}")

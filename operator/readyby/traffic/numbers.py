@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from readyby.traffic.table import BadValueError
@@ -21,10 +22,10 @@ def is_empty(value: Any) -> bool:
     return value is None or str(value).strip().lower() in _EMPTY
 
 
-def decimal_mark(values: Iterable[Any]) -> str | None:
+def decimal_mark(*columns: Sequence[Any]) -> str | None:
     """The mark that a file's first numbers prove; `1,234` proves nothing, and `1,5` or `1.234.567` does."""
-    proven = set()
-    for value in values:
+    proven = {"." for column in columns if len(column) > 2 and all(str(value).endswith(".000") for value in column)}
+    for value in chain(*columns):
         text = value.translate(_SPACES) if isinstance(value, str) and looks_like_number(value) else ""
         if marks := [character for character in text if character in ".,"]:
             if len(set(marks)) == 2 or not _GROUPED[marks[-1]].fullmatch(text):
@@ -71,7 +72,7 @@ class Numbers:
     def _with_point(self, value: str, whole: bool) -> str:
         text, mark = value.translate(_SPACES), self._mark
         if mark is None:
-            if whole and _GROUPED["."].fullmatch(text) and not text.endswith(".000"):
+            if whole and _GROUPED["."].fullmatch(text):
                 mark = ","
             elif not whole and _GROUPED[","].fullmatch(text):
                 raise BadValueError(f"the comma in {value!r} may mark decimals or thousands: save it with no comma")

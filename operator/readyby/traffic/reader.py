@@ -87,7 +87,7 @@ class _Parser:
         self._deferrable = self._deferrable_values()
 
         sample = self._sample(table)
-        self._numbers = Numbers(decimal_mark(chain(*(sample.get(role, ()) for role in columns.ROLES[:-1]))))
+        self._numbers = Numbers(decimal_mark(*(sample.get(role, ()) for role in columns.ROLES[:-1])))
         self._times = self._time_reader(file, sample["time"])
         self.absolute = self._times.absolute
 

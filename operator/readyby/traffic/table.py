@@ -8,6 +8,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import shutil
 import sys
 import tempfile
@@ -27,6 +28,7 @@ _LARGEST_JSON_ARRAY = 2**26
 _MOST_TITLE_LINES = 50
 _DEEPEST_KEY = 4
 _SEPARATORS = ",;\t| "
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A|#{4,}")
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -95,7 +97,7 @@ def _encoding(head: bytes) -> str:
         return "utf-16"
     if head.count(0) > len(head) // 3:
         return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    if 0 in head:
+    if 0 in head[:16]:
         raise InputError("is not text: give CSV or JSON Lines, plain or compressed with gzip")
     return "utf-8-sig"
 
@@ -141,7 +143,9 @@ class CsvTable:
     def is_filler(self, row: list[str]) -> bool:
         """Empty rows, comments, and the header again where files were joined."""
         cells = [cell.strip("\ufeff\x1a \t") for cell in row]
-        return not any(cells) or cells[0].startswith("#") or cells[: len(self.header)] == self.header
+        if not any(cells) or cells[: len(self.header)] == self.header:
+            return True
+        return cells[0].startswith("#") and not _SPREADSHEET_ERROR.fullmatch(cells[0])
 
     def columns(self, rows: list[list[str]], positions: Sequence[int]) -> list[Sequence[Any]]:
         width = len(self.header)
@@ -205,7 +209,7 @@ class JsonTable:
         return enumerate(chunk.rows, chunk.first_line)
 
     def is_filler(self, row: str) -> bool:
-        return row.strip("\ufeff\x1a \t\n")[:1] in ("", "#")
+        return row.strip("\ufeff\x1a \t\n")[:1] in ("", "#", "/", "`")
 
     def columns(self, rows: list[str], positions: Sequence[int]) -> list[Sequence[Any]]:
         objects = _objects(rows)
@@ -220,7 +224,7 @@ class JsonTable:
 
 def _objects(lines: list[str]) -> list[dict[str, Any]]:
     try:
-        objects: list[Any] = json.loads("[" + ",".join([line.lstrip("\ufeff") for line in lines]) + "]")
+        objects: list[Any] = json.loads("[" + ",".join([line.strip("\ufeff, \n") for line in lines]) + "]")
     except (ValueError, RecursionError):
         raise BadValueError("is not valid JSON") from None
     if len(objects) != len(lines) or set(map(type, objects)) != {dict}:
