@@ -1,0 +1,205 @@
+"""Learns what one replica sustains at the slo, from stints of steady service. Loads are work a second, per pod."""
+
+import math
+from typing import NamedTuple
+
+from readyby.api.scaling import Slo
+from readyby.scaling.meter import Reading
+from readyby.scaling.pace import Pace
+from readyby.scaling.pressure import Thresholds
+from readyby.scaling.work import PROMPT_TOKEN_WORK, Mix, Prior
+
+_RAISE = 1.1  # capacity may go this far above a load that was seen to meet the target
+_STINT_PACES = 0.2
+_FEWEST_REQUESTS = (
+    50  # in a stint: a throughput is then good to about a tenth, even if lengths vary as much as they can
+)
+# A limit that is not met again loosens by a tenth in this many paces of good service close to it.
+_LOOSENING_PACES = 100
+_CLOSE = 0.8
+_LEAST_CUT, _DEEPEST_CUT = 0.9, 0.5
+_TOKEN_TIME_MARGIN = 0.85  # requests scatter around the mean time per token, so the mean must stay under the target
+# More replicas are known not to help once the load has fallen this far and the share of late requests has not.
+_TRIAL_DROP = 0.75
+_ALONE_RUNNING = 1.5
+
+
+class Stint(NamedTuple):
+    """Sums over consecutive readings that were all queueing, or all not."""
+
+    queueing: bool = False
+    seconds: float = 0.0
+    pod_seconds: float = 0.0
+    work: float = 0.0
+    arrived: float = 0.0
+    finished: float = 0.0
+    judged: float = 0.0
+    late: float = 0.0
+    output_tokens: float = 0.0
+    running_seconds: float = 0.0
+    kv_cache_seconds: float = 0.0
+    preemptions: float = 0.0
+
+
+class Point(NamedTuple):
+    """One stint's place on the latency curve."""
+
+    load: float
+    late_share: float
+    running: float
+    token_seconds: float
+
+
+class Learned(NamedTuple):
+    proven: float = 0.0  # the highest load that met the target
+    saturation: float = math.inf  # the throughput with a standing queue
+    latency_limit: float = math.inf  # below where requests were late with no queue
+    memory_limit: float = math.inf  # below where the KV cache filled
+    mix: Mix | None = None  # the usual mix when something was first learned: it pins the prior
+    unavoidable: float = 0.0  # the share of requests that is late at any load
+    trial: Point | None = None  # where the latency limit was first cut
+    last: Point | None = None
+    stint: Stint = Stint()
+
+    def work_per_second(self, prior: Prior, usual_mix: Mix) -> float:
+        believed = max(prior.work_per_second(self.mix or usual_mix), self.proven * _RAISE)
+        return min(believed, self.saturation, self.latency_limit, self.memory_limit)
+
+
+class Judge(NamedTuple):
+    """What a stint is judged against."""
+
+    slo: Slo
+    thresholds: Thresholds
+    pace: Pace
+    capacity: float
+    mix: Mix
+    usual_mix: Mix
+
+
+def observe(learned: Learned, reading: Reading, judge: Judge) -> Learned:
+    """Not for readings in a rollout or under uneven load, which teach nothing."""
+    waiting = reading.waiting / reading.pods
+    queueing = reading.queueing_pods == reading.pods and waiting > judge.thresholds.queue_depth
+    calm = max(reading.waiting, reading.waiting - reading.queue_growth * reading.seconds) / reading.pods
+    if not (queueing or calm <= judge.thresholds.queue_depth) or not (reading.running or reading.finished):
+        return interrupt(learned)
+    if learned.stint.queueing != queueing:
+        learned = interrupt(learned)
+    stint = _extend(learned.stint, reading, queueing, judge.mix)
+    # Latencies are recorded as requests finish, so a stint also outlasts a request.
+    if (
+        stint.finished < _FEWEST_REQUESTS
+        or stint.seconds < max(_STINT_PACES * judge.pace.seconds, stint.running_seconds / stint.finished)
+        or not stint.work
+    ):
+        return learned._replace(stint=stint)
+    point = Point(
+        load=stint.work / stint.pod_seconds,
+        late_share=min(1.0, stint.late / stint.judged) if stint.judged else 0.0,
+        running=stint.running_seconds / stint.pod_seconds,
+        token_seconds=stint.running_seconds / stint.output_tokens if stint.output_tokens else 0.0,
+    )
+    judged = _judge_memory(learned, stint, point, judge)
+    judged = _judge_queueing(judged, stint, point) if queueing else _judge_calm(judged, stint, point, judge)
+    pin = judged.mix is None and (point.load >= _DEEPEST_CUT * judge.capacity or judged[1:4] != learned[1:4])
+    return judged._replace(mix=judge.usual_mix if pin else judged.mix, last=point, stint=Stint(queueing))
+
+
+def interrupt(learned: Learned) -> Learned:
+    return learned._replace(stint=Stint(), last=None) if learned.stint.seconds or learned.last else learned
+
+
+def _extend(stint: Stint, reading: Reading, queueing: bool, mix: Mix) -> Stint:
+    seconds = reading.seconds
+    counted = reading.output_tokens and reading.prompt_tokens
+    work = reading.output_tokens + PROMPT_TOKEN_WORK * reading.prompt_tokens if counted else reading.finished * mix.work
+    return Stint(
+        queueing,
+        stint.seconds + seconds,
+        stint.pod_seconds + seconds * reading.pods,
+        stint.work + seconds * work,
+        stint.arrived + seconds * reading.arrivals,
+        stint.finished + seconds * reading.finished,
+        stint.judged + seconds * reading.judged,
+        stint.late + seconds * reading.late,
+        stint.output_tokens + seconds * reading.output_tokens,
+        stint.running_seconds + seconds * reading.running,
+        stint.kv_cache_seconds + seconds * reading.pods * reading.kv_cache_fraction,
+        stint.preemptions + seconds * reading.preemptions,
+    )
+
+
+def _judge_memory(learned: Learned, stint: Stint, point: Point, judge: Judge) -> Learned:
+    fullness = stint.kv_cache_seconds / stint.pod_seconds / judge.thresholds.kv_cache_fraction
+    if fullness > 1 or stint.preemptions / stint.pod_seconds > judge.thresholds.preemptions_per_second:
+        return learned._replace(memory_limit=point.load * min(_LEAST_CUT, max(_DEEPEST_CUT, 1 / max(fullness, 1))))
+    if 0 < fullness < _DEEPEST_CUT * point.load / learned.memory_limit:
+        return learned._replace(memory_limit=math.inf)  # the contexts that filled the cache are gone
+    return learned
+
+
+def _judge_queueing(learned: Learned, stint: Stint, point: Point) -> Learned:
+    """A queue that neither grows nor makes requests late says nothing of capacity."""
+    overloaded = stint.arrived > 1.02 * stint.finished or point.late_share > 0.5
+    return learned._replace(saturation=point.load) if overloaded else learned
+
+
+def _judge_calm(learned: Learned, stint: Stint, point: Point, judge: Judge) -> Learned:
+    if not stint.judged:
+        return learned
+    budget = 1 - judge.slo.goodput_percent / 100
+    allowed = stint.judged * (budget + learned.unavoidable)
+    if stint.late > allowed + 3 * math.sqrt(allowed) + 1:
+        # Late requests of an overload finish after it, so one bad stint after a fall in load is not blamed on it.
+        last = learned.last
+        steady = last is not None and last.late_share > budget and last.running <= 1.25 * point.running + 1
+        return _judge_late(learned, point, judge) if steady else learned
+    if learned.unavoidable:
+        lower = min(learned.unavoidable, (learned.unavoidable + point.late_share) / 2)
+        return learned._replace(unavoidable=lower if lower > budget else 0.0)
+    if stint.late > allowed:
+        return learned
+    loosening = _RAISE ** (stint.seconds / (_LOOSENING_PACES * judge.pace.seconds))
+    saturation, latency_limit, memory_limit = (
+        point.load * _RAISE
+        if point.load > 1.05 * limit
+        else limit * loosening
+        if point.load > _CLOSE * limit
+        else limit
+        for limit in (learned.saturation, learned.latency_limit, learned.memory_limit)
+    )
+    return learned._replace(
+        proven=max(learned.proven, point.load),
+        saturation=saturation,
+        latency_limit=latency_limit,
+        memory_limit=memory_limit,
+        trial=None,
+    )
+
+
+def _judge_late(learned: Learned, point: Point, judge: Judge) -> Learned:
+    """Requests are late with no queue: either batches are too large, or the target is out of reach."""
+    target = judge.slo.time_per_output_token_milliseconds / 1000
+    if judge.slo.end_to_end_milliseconds:
+        target = min(target, judge.slo.end_to_end_milliseconds / 1000 / judge.mix.output_tokens)
+    trial = learned.trial or point
+    if point.running <= _ALONE_RUNNING or (point.load <= _TRIAL_DROP * trial.load and not _helps(trial, point, target)):
+        return learned._replace(unavoidable=point.late_share, latency_limit=math.inf, trial=None)
+    # Time per token grows about linearly with the batch. This is the load at which it would meet the target,
+    # if a request alone took half of that.
+    aim = _TOKEN_TIME_MARGIN * target
+    cut = 0.5 / (1 - 0.5 * aim / point.token_seconds) if point.token_seconds > aim else 1.0
+    limit = point.load * max(_DEEPEST_CUT, min(_LEAST_CUT, cut))
+    return learned._replace(
+        latency_limit=min(limit, learned.latency_limit), proven=min(learned.proven, limit), trial=trial
+    )
+
+
+def _helps(busier: Point, calmer: Point, target_token_seconds: float) -> bool:
+    if calmer.late_share < _TRIAL_DROP * busier.late_share:
+        return True
+    if calmer.token_seconds <= target_token_seconds or busier.running <= calmer.running:
+        return False
+    slope = (busier.token_seconds - calmer.token_seconds) / (busier.running - calmer.running)
+    return calmer.token_seconds - slope * (calmer.running - 1) < target_token_seconds

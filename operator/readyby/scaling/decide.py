@@ -1,0 +1,221 @@
+"""The scaler: each source makes a claim on the count, and the largest wins, within the limits."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from operator import attrgetter
+from typing import Literal, NamedTuple
+
+from readyby.api.reasons import Reason
+from readyby.scaling import forecast, timetable
+from readyby.scaling.claim import Claim, figure, whole_replicas
+from readyby.scaling.learn import learn, still_valid
+from readyby.scaling.memory import Memory
+from readyby.scaling.meter import MetricsHealth, read
+from readyby.scaling.observation import Observation
+from readyby.scaling.pace import Pace
+from readyby.scaling.policy import DEFAULT_WARM_UP_SECONDS, Policy
+from readyby.scaling.pressure import Pressure
+from readyby.scaling.timetable import Change, Outlook, Sizer
+from readyby.scaling.warm_up import WindowReadiness, watch_windows
+from readyby.scaling.work import ASSUMED_MIX, Throughput
+
+_HOLD_PACES = 1.5  # a replica that is given up costs a whole warm-up to get back
+_BY_REPLICAS = attrgetter("replicas")
+
+
+class Limited(NamedTuple):
+    """Why the count, or any count, does not keep the promise."""
+
+    reason: Reason
+    message: str
+
+
+@dataclass(slots=True)
+class Decision:
+    replicas: int
+    reason: Reason
+    message: str
+    claims: tuple[Claim, ...]  # at most one for each reason
+    memory: Memory
+    limited: Limited | None
+    metrics: MetricsHealth
+    next_change: Change | None
+    demand_requests_per_second: float | None  # None: unknown
+    capacity_requests_per_second: float  # of one replica, at the present mix of lengths
+    capacity_limited_by: Literal["memory", "compute"]
+    goodput_percent: float | None  # over about twelve warm-ups; None until a request is seen
+    warm_up_seconds: float
+    last_window: WindowReadiness | None
+
+
+def decide(policy: Policy, seen: Observation, memory: Memory, now: datetime) -> Decision:
+    at = now.timestamp()
+    memory = still_valid(memory, policy)
+    starts = memory.starts.add(seen.starts)
+    warm_up = policy.warm_up_seconds
+    warm_up = starts.warm_up_seconds(DEFAULT_WARM_UP_SECONDS) if warm_up is None else warm_up
+    pace = Pace.of(warm_up, memory.meter.scrape_seconds)
+    meter, reading, health = read(memory.meter, seen, policy.slo, pace.reading_seconds, at)
+    if reading:
+        memory = learn(memory, policy, seen, reading, pace, at)
+    elif not meter.baselines:
+        memory = memory._replace(pressure=Pressure())
+
+    replica = memory.learned.work_per_second(policy.prior, memory.demand.usual_mix)
+    outlook = timetable.outlook(policy.calendar, _sizer(policy, memory, replica, warm_up), at, memory.outlook)
+    known = bool(meter.baselines and memory.demand.watched_seconds)
+    measured = _measured_claims(policy, memory, replica) if known else []
+    # With no replica asked for there is nothing to hear, and nothing to protect.
+    trusted = health.state == "fresh" and (known or not seen.requested_replicas)
+    holds, justified, held = _hold(policy, seen, memory, measured, health, trusted, at + _HOLD_PACES * pace.seconds, at)
+    minimum = f"minReplicas is {policy.min_replicas}" if policy.scales else "one replica, as there is no scaling block"
+    claims = (  # a tie goes to the earlier
+        *_timetable_claims(policy, seen, outlook),
+        Claim(policy.min_replicas, Reason.MIN_REPLICAS, minimum),
+        *measured,
+        *held,
+    )
+    chosen, limited = _choose(policy, claims, now)
+    last_window = watch_windows(
+        memory.last_window, outlook, (memory.ready_replicas, seen.ready_replicas), (memory.ticked_at, at)
+    )
+    late, judged = memory.goodput
+    return Decision(
+        replicas=chosen.replicas,
+        reason=chosen.reason,
+        message=chosen.message,
+        claims=claims,
+        memory=memory._replace(
+            starts=starts,
+            meter=meter,
+            outlook=outlook,
+            holds=holds,
+            justified_replicas=justified,
+            last_window=last_window,
+            steering=chosen.reason
+            in (Reason.DEMAND, Reason.FORECAST, Reason.HOLDING, Reason.PRESSURE, Reason.MAX_REPLICAS),
+            ticked_at=at,
+            ready_replicas=seen.ready_replicas,
+        ),
+        limited=_futile(memory) or limited,
+        metrics=health,
+        next_change=outlook.next_change,
+        demand_requests_per_second=memory.demand.present if known else None,
+        capacity_requests_per_second=replica / _mix_work(policy, memory),
+        capacity_limited_by="memory" if replica >= memory.learned.memory_limit else "compute",
+        goodput_percent=100 * max(0.0, 1 - late / judged) if judged else None,
+        warm_up_seconds=warm_up,
+        last_window=last_window,
+    )
+
+
+def _mix_work(policy: Policy, memory: Memory) -> float:
+    return (memory.demand.mix if memory.demand.usual.started else policy.prior.mix(ASSUMED_MIX)).work
+
+
+def _sizer(policy: Policy, memory: Memory, replica: float, warm_up_seconds: float) -> Sizer:
+    """Windows are sized on the capacity in use. Short requests at night do not make the morning look cheap."""
+    prior, usual = policy.prior, memory.demand.usual_mix
+    basis = memory.learned.mix or usual
+    requests, output_tokens = prior.throughput(basis)
+    scale = replica / prior.work_per_second(basis)
+    if memory.demand.usual.started and policy.calendar.windows:
+        measured = prior.mix(basis)
+        requests *= min(1.0, measured.work / usual.work)
+        output_tokens *= min(1.0, measured.work / usual.work * usual.output_tokens / measured.output_tokens)
+    stated = prior.throughput(basis)
+    return policy.sizer()._replace(
+        throughput=Throughput(_steadied(requests * scale, stated[0]), _steadied(output_tokens * scale, stated[1])),
+        warm_up_seconds=warm_up_seconds,
+    )
+
+
+def _steadied(value: float, stated: float) -> float:
+    """So that a window's count does not flicker with every wobble of the mix."""
+    return stated if abs(value / stated - 1) < 0.05 else float(f"{value:.2g}")
+
+
+def _timetable_claims(policy: Policy, seen: Observation, outlook: Outlook) -> list[Claim]:
+    claims = [outlook.claim] if outlook.claim else []
+    if broken := policy.calendar.broken:
+        most = outlook.sizer.needed([*broken, *(occurrence.window for occurrence in outlook.open)])
+        kept = min(most, seen.requested_replicas)
+        claims.append(
+            Claim(kept, Reason.TIMETABLE, f"keeping {kept} until {policy.calendar.problems[0].field} is mended")
+        )
+    return [max(claims, key=_BY_REPLICAS)] if claims else []
+
+
+def _measured_claims(policy: Policy, memory: Memory, replica: float) -> list[Claim]:
+    demand, spares, claims = memory.demand, policy.spare_replicas, []
+    usable = replica / policy.safety_factor
+    factor = f" x {policy.safety_factor:g}" if policy.safety_factor != 1 else ""
+    each = f"{factor} at {figure(replica / demand.mix.work)} per replica"
+    plus = f", plus {spares} spare" if spares else ""
+    if needed := whole_replicas(demand.work_per_second / usable):
+        claims.append(
+            Claim(needed + spares, Reason.DEMAND, f"{figure(demand.present)} req/s{each} needs {needed}{plus}")
+        )
+    if needed := forecast.replicas(memory.forecast, usable):
+        expected = figure(memory.forecast.expected / demand.mix.work)
+        message = f"{expected} req/s expected within a warm-up{each} needs {needed} with headroom{plus}"
+        claims.append(Claim(needed + spares, Reason.FORECAST, message))
+    if memory.pressure.claim:
+        claims.append(memory.pressure.claim)
+    return claims
+
+
+def _hold(
+    policy: Policy,
+    seen: Observation,
+    memory: Memory,
+    measured: list[Claim],
+    health: MetricsHealth,
+    trusted: bool,
+    until: float,
+    now: float,
+) -> tuple[tuple[tuple[float, int], ...], int | None, list[Claim]]:
+    """The next holds, the count that metrics justify, and the claim that keeps it."""
+    if not seen.metrics_configured:
+        return (), None, []
+    justified, holds = memory.justified_replicas, memory.holds
+    if not memory.ticked_at:
+        # The stored count may be minutes old, so a restart first keeps what it finds.
+        found = seen.requested_replicas if justified is None or not policy.advisory else justified
+        holds, justified = ((until, found),), found if justified is None else justified
+    asked = max((c.replicas for c in measured if c.reason != Reason.PRESSURE or memory.pressure.adds), default=0)
+    if not trusted:
+        # The hold starts anew when metrics return, so the zeros just after an outage lower nothing.
+        asked = justified = max(asked, justified or 0)
+    asked = min(asked, policy.max_replicas)
+    holds = (*(hold for hold in holds if hold[1] > asked and now < hold[0]), (until, asked))
+    held = min(holds[0][1], policy.max_replicas)
+    if trusted:
+        return holds, held, [Claim(held, Reason.HOLDING, f"keeping {held} for a while, in case the load returns")]
+    if health.state == "fresh":
+        return holds, asked, [Claim(held, Reason.HOLDING, f"keeping {held} until the pods' load is known")]
+    return holds, asked, [Claim(held, Reason.METRICS_MISSING, f"keeping {held}: {health.message}")]
+
+
+def _choose(policy: Policy, claims: tuple[Claim, ...], now: datetime) -> tuple[Claim, Limited | None]:
+    if (override := policy.override) and now < override.until:
+        message = f"the override annotation sets {override.replicas} until {override.until:%Y-%m-%dT%H:%M:%SZ}"
+        return Claim(override.replicas, Reason.OVERRIDE, message), None
+    largest = max(claims, key=_BY_REPLICAS)
+    if largest.replicas <= policy.max_replicas:
+        return largest, None
+    cap = f"maxReplicas is {policy.max_replicas}" if policy.scales else "with no scaling block there is one replica"
+    message = f"{largest.message}, but {cap}"
+    return Claim(policy.max_replicas, Reason.MAX_REPLICAS, message), Limited(Reason.MAX_REPLICAS, message)
+
+
+def _futile(memory: Memory) -> Limited | None:
+    if memory.pressure.uneven:
+        return Limited(Reason.UNEVEN_LOAD, memory.pressure.uneven)
+    if share := memory.learned.unavoidable:
+        return Limited(
+            Reason.SLO_UNREACHABLE,
+            f"{share:.0%} of requests miss the slo even with no queue and a light load, so more replicas would not"
+            " help; loosen the slo, or use a faster GPU or more tensor parallelism",
+        )
+    return None

@@ -1,0 +1,185 @@
+"""Parses timetables into windows, and says when each is open. Instants are seconds since the epoch."""
+
+import difflib
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from functools import cache, lru_cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
+
+from readyby.api import timetable as api
+from readyby.api.errors import SpecError
+from readyby.api.reasons import Reason
+from readyby.scaling.cron import Cron, parse_cron
+
+_MINUTE = timedelta(minutes=1)
+_LONGEST_CLOCK_CHANGE = timedelta(hours=3)
+_ONE_OFF_YEARS = range(1971, 9000)
+# A weekend makes a 12-hour night 60 hours long; months differ by a tenth. Twice lies between.
+_FAR_LONGER = 2
+_OCCURRENCES_COMPARED = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    timetable: str
+    field: str
+    spec: api.Window
+    zone: tzinfo = UTC
+    except_dates: frozenset[date] = frozenset()
+    recurring: tuple[Cron, Cron] | None = None
+    one_off: tuple[float, float] | None = None
+
+    def occurrences(self, since: float, until: float) -> Iterator["Occurrence"]:
+        """Those that are open at some time from `since` to `until`, in order."""
+        for start, end in [self.one_off] if self.one_off else self._recurrences(since):
+            if start > until:
+                return
+            if end > max(start, since):
+                yield Occurrence(self, start, end)
+
+    def _recurrences(self, since: float) -> Iterator[tuple[float, float]]:
+        # Starts and ends are paired on the wall clock. Paired as instants, 02:15 to 02:45 would last a whole day
+        # when the clocks skip that hour, because both then fall on 03:00.
+        if self.recurring is None:
+            return
+        starts, ends = self.recurring
+        start = starts.last_until(datetime.fromtimestamp(since, self.zone).replace(tzinfo=None) - _LONGEST_CLOCK_CHANGE)
+        while start.date() in self.except_dates:
+            start = starts.last_until(start.replace(hour=0, minute=0) - _MINUTE)
+        while True:
+            end = ends.first_from(start + _MINUTE)
+            yield _instant(start, self.zone), _instant(end, self.zone)
+            start = starts.first_from(end)
+            while start.date() in self.except_dates:
+                start = starts.first_from(start.replace(hour=23, minute=59) + _MINUTE)
+
+
+class Occurrence(NamedTuple):
+    window: Window
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, slots=True)
+class Calendar:
+    windows: tuple[Window, ...] = ()
+    broken: tuple[Window, ...] = ()  # their demand is known, their times are not
+    zone: tzinfo = UTC  # the first timetable's: the seasons follow it
+    holidays: frozenset[date] = frozenset()  # dates that every timetable excepts
+    problems: tuple[SpecError, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@lru_cache(maxsize=2048)
+def parse_timetables(timetables: Sequence[api.Timetable]) -> Calendar:
+    windows, broken, problems, zones, excepted = [], [], [], [], []
+    for index, timetable in enumerate(timetables):
+        path = f"spec.scaling.timetables[{index}]"
+        named = [Window(timetable.name, f"{path}.windows[{i}]", spec) for i, spec in enumerate(timetable.windows)]
+        try:
+            zone = _zone(timetable.time_zone, f"{path}.timeZone")
+            dates = frozenset(
+                _date(text, f"{path}.exceptDates[{i}]") for i, text in enumerate(timetable.except_dates or ())
+            )
+        except SpecError as problem:
+            problems.append(problem.with_traceback(None))
+            broken += named
+            continue
+        zones.append(zone)
+        excepted.append(dates)
+        for window in named:
+            try:
+                windows.append(_with_times(window, zone, dates))
+            except SpecError as problem:
+                problems.append(problem.with_traceback(None))
+                broken.append(window)
+    return Calendar(
+        tuple(windows),
+        tuple(broken),
+        zones[0] if zones else UTC,
+        frozenset.intersection(*excepted) if excepted else frozenset(),
+        tuple(problems),
+        tuple(f"{w.field}: {text}" for w in windows if w.recurring and (text := _uneven_lengths(*w.recurring))),
+    )
+
+
+def _instant(local: datetime, zone: tzinfo) -> float:
+    """A repeated time counts once, the first time. A skipped one counts when the clocks jump."""
+    while (instant := local.replace(tzinfo=zone).timestamp()) > local.replace(tzinfo=zone, fold=1).timestamp():
+        local += _MINUTE
+    return instant
+
+
+def _with_times(window: Window, zone: tzinfo, except_dates: frozenset[date]) -> Window:
+    spec, field = window.spec, window.field
+    if spec.start is not None and spec.end is not None:
+        recurring = _cron(spec.start, f"{field}.start"), _cron(spec.end, f"{field}.end")
+        return Window(window.timetable, field, spec, zone, except_dates, recurring=recurring)
+    start, end = _local_time(spec.from_ or "", f"{field}.from"), _local_time(spec.until or "", f"{field}.until")
+    if end <= start:
+        raise _mistake(f"{field}.until", f"{spec.until} is not after from, {spec.from_}: give a later time")
+    return Window(window.timetable, field, spec, zone, one_off=(_instant(start, zone), _instant(end, zone)))
+
+
+def _mistake(field: str, problem: str) -> SpecError:
+    return SpecError(Reason.INVALID_TIMETABLE, field, problem)
+
+
+def _cron(line: str, field: str) -> Cron:
+    try:
+        return parse_cron(line)
+    except ValueError as error:
+        cure = 'write minute, hour, day of month, month and day of week, such as "0 8 * * mon-fri"'
+        raise _mistake(field, f"{line!r} {error}: {cure}") from None
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    # "localtime" is whatever the machine is set to, so a preview and the cluster would disagree.
+    return {name.lower(): name for name in sorted(available_timezones() - {"localtime"})}
+
+
+def _zone(name: str, field: str) -> tzinfo:
+    known = _zone_names()
+    if known.get(name.lower()) == name:
+        return ZoneInfo(name)
+    by_city = {key.rpartition("/")[2]: value for key, value in known.items()} | known
+    close = difflib.get_close_matches(name.lower(), by_city, n=1, cutoff=0.8)
+    cure = f"did you mean {by_city[close[0]]}?" if close else "use a name such as Europe/London or UTC"
+    raise _mistake(field, f"{name!r} is not an IANA time zone; {cure}")
+
+
+def _date(text: str, field: str) -> date:
+    try:
+        return date.fromisoformat(text[:10])
+    except ValueError:
+        raise _mistake(field, f"{text!r} is not a date: write year, month and day, such as 2026-12-25") from None
+
+
+def _local_time(text: str, field: str) -> datetime:
+    try:
+        if (moment := datetime.fromisoformat(text)).year in _ONE_OFF_YEARS:
+            return moment
+    except ValueError:
+        pass
+    raise _mistake(field, f"{text!r} is not a usable time: write one such as 2027-03-01T06:00")
+
+
+@lru_cache(maxsize=2048)
+def _uneven_lengths(starts: Cron, ends: Cron) -> str | None:
+    spans, end = [], datetime.fromisoformat("2024-01-01")  # any date will do; policies are built without a clock
+    for _ in range(_OCCURRENCES_COMPARED):
+        start = starts.first_from(end)
+        end = ends.first_from(start + _MINUTE)
+        spans.append(((end - start).total_seconds() / 3600, start, end))
+    usual_hours = statistics.median_low(hours for hours, _, _ in spans)
+    hours, start, end = max(spans)
+    if hours <= _FAR_LONGER * usual_hours:
+        return None
+    return (
+        f"usually lasts {usual_hours:.3g} h, but {hours:.4g} h from {start:%A %H:%M} to {end:%A %H:%M};"
+        " if that is not meant, let end match every day"
+    )

@@ -1,0 +1,66 @@
+"""The one unit in which demand and capacity meet: work, in output tokens and their equivalent in prompt tokens."""
+
+from typing import NamedTuple
+
+from readyby.api.plan import Plan
+from readyby.api.scaling import Capacity, Slo
+
+# A prompt token shares its pass over the weights with thousands of others, an output token with a batch of tens.
+# Hosted APIs price them 1 to 4 or 5. The capacity that is learned absorbs the error for the usual mix.
+PROMPT_TOKEN_WORK = 0.25
+# For a workload whose plan says nothing. Low, because too many replicas cost less than a missed promise.
+_UNKNOWN_REPLICA_WORK_PER_SECOND = 1000.0
+
+
+class Mix(NamedTuple):
+    """The mean lengths of requests."""
+
+    input_tokens: float
+    output_tokens: float
+
+    @property
+    def work(self) -> float:
+        return self.output_tokens + PROMPT_TOKEN_WORK * self.input_tokens
+
+
+# Until requests are seen: about the means of Microsoft's 2023 Azure trace of conversations.
+ASSUMED_MIX = Mix(1150.0, 240.0)
+
+
+class Throughput(NamedTuple):
+    """What one replica sustains, in the units of a timetable's windows."""
+
+    requests_per_second: float
+    output_tokens_per_second: float
+
+
+class Prior(NamedTuple):
+    """One replica's capacity before anything is learned."""
+
+    stated: Capacity | None
+    estimated_work_per_second: float
+
+    def mix(self, seen: Mix) -> Mix:
+        """The mix that a stated capacity was measured on. What it leaves out is taken to be as seen."""
+        if (stated := self.stated) is None:
+            return seen
+        output_tokens = stated.output_tokens
+        if output_tokens is None and stated.requests_per_second and stated.output_tokens_per_second:
+            output_tokens = stated.output_tokens_per_second / stated.requests_per_second
+        return Mix(stated.input_tokens or seen.input_tokens, output_tokens or seen.output_tokens)
+
+    def throughput(self, seen: Mix) -> Throughput:
+        """At `self.mix(seen)`."""
+        mix, stated = self.mix(seen), self.stated
+        if stated is None:
+            requests = self.estimated_work_per_second / mix.work
+            return Throughput(requests, requests * mix.output_tokens)
+        requests = stated.requests_per_second or (stated.output_tokens_per_second or 0) / mix.output_tokens
+        return Throughput(requests, stated.output_tokens_per_second or requests * mix.output_tokens)
+
+    def work_per_second(self, seen: Mix) -> float:
+        return self.throughput(seen).requests_per_second * self.mix(seen).work
+
+
+def estimate_work_per_second(plan: Plan | None, slo: Slo) -> float:
+    return _UNKNOWN_REPLICA_WORK_PER_SECOND
