@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ import yaml
 
 from sandbox.api import Object, is_ready
 from sandbox.control_plane import ControlPlane
+from sandbox.folder import claim_folder
 from sandbox.network import LOOPBACK, Network, accepts, answers, unprivileged
 from sandbox.nodes import DEAD_ANNOTATION, DEFAULT_NODES, node_manifest
 from sandbox.processes import Command, Process, ProcessError, tethered
@@ -26,7 +26,6 @@ from sandbox.waiting import wait_for
 
 _WRITES = {"create", "update", "patch", "delete", "deletecollection"}
 _ENGINE_PORT = 8000
-_MARKER = ".readyby-sandbox"
 _P = TypeVar("_P", bound=Process)
 
 
@@ -115,14 +114,7 @@ class Sandbox:
     def _prepare_folder(self) -> Path:
         if self._given_folder is None:
             return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="readyby-sandbox-")))
-        folder = self._given_folder.resolve()
-        if (folder / _MARKER).exists():
-            shutil.rmtree(folder)
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise ProcessError(f"{folder} holds files that are not a sandbox's: name an empty or new folder")
-        (folder / _MARKER).touch()
-        return folder
+        return self._cleanup.enter_context(claim_folder(self._given_folder))
 
     def _supervise(self, process: _P, *, wait: bool) -> _P:
         # Nothing here holds state worth a clean exit.

@@ -79,8 +79,8 @@ class ControlPlane:
             "--logger=zap",
             "--log-level=warn",
             "--unsafe-no-fsync",
-            # Without this, a watch with no resourceVersion gets 504 from this release of etcd.
-            "--experimental-watch-progress-notify-interval=500ms",
+            # A watch with no resourceVersion gets 504 unless one comes within 3 s. They are most of the idle CPU.
+            "--experimental-watch-progress-notify-interval=1s",
         ]
         log = self._folder / "etcd.log"
         return Process("etcd", [tool("etcd"), *flags], log, env=self._env, ready=lambda: answers(f"{url}/health"))

@@ -15,7 +15,10 @@ _POD = "__meta_kubernetes_pod_"
 
 
 def pod_scrape_config(kubeconfig: Path, job: str = "pods") -> Object:
-    """One job for Readyby's servers and for annotated pods, so that a pod which is both is scraped once."""
+    """One job for Readyby's servers and for annotated pods, so that a pod which is both is scraped once.
+
+    A server is scraped on its port named `http` or numbered 8000, unless it has `prometheus.io/scrape: "false"`.
+    """
     port = f"{_POD}annotation_prometheus_io_port"
     return {
         "job_name": job,
@@ -25,9 +28,10 @@ def pod_scrape_config(kubeconfig: Path, job: str = "pods") -> Object:
                 "source_labels": [
                     f"{_POD}label_readyby_dev_role",
                     f"{_POD}container_port_name",
+                    f"{_POD}container_port_number",
                     f"{_POD}annotation_prometheus_io_scrape",
                 ],
-                "regex": "server;http;.*|.*;true",
+                "regex": "server;(http;[0-9]+|.*;8000);|.*;true",
                 "action": "keep",
             },
             {"source_labels": [f"{_POD}phase"], "regex": "Running", "action": "keep"},

@@ -14,7 +14,7 @@ import pytest
 import requests
 
 from sandbox.api import ApiError, is_ready
-from sandbox.network import accepts
+from sandbox.network import accepts, answers
 from sandbox.tools import REPOSITORY
 
 HEALTH = {"httpGet": {"path": "/health", "port": "http"}, "periodSeconds": 1, "timeoutSeconds": 10}
@@ -138,23 +138,25 @@ def test_deletion_drains_after_the_pre_stop_hook_and_kills_at_the_end_of_the_gra
     pods.start("drains", engine("--shutdown-timeout=60", lifecycle=hook), terminationGracePeriodSeconds=90)
     pods.start("hangs", engine(), terminationGracePeriodSeconds=2)
     urls = {name: f"http://{pods.ready(name)['status']['podIP']}:8000" for name in ("drains", "hangs")}
-    service = pods.service()
     draining, hanging = stream(urls["drains"], 250), stream(urls["hangs"], 20_000)
     deleted_at = time.monotonic()
     sandbox.api.delete("Pod", namespace=namespace)
-
-    def is_withdrawn():
-        with contextlib.suppress(requests.ConnectionError):
-            return not requests.get(f"{service}/health")
-        return True
-
-    sandbox.wait_for(is_withdrawn)
     with pytest.raises(requests.exceptions.ChunkedEncodingError):
         list(hanging)
     assert time.monotonic() - deleted_at >= 2
     *_, last, done = draining
     assert b'"finish_reason": "length"' in last and done == b"data: [DONE]"
     pods.gone("drains"), pods.gone("hangs")
+
+
+def test_a_terminating_pod_leaves_the_service_while_its_hook_holds_back_sigterm(sandbox, namespace, pods):
+    hook = {"preStop": {"exec": {"command": ["/bin/sh", "-c", "sleep 3600"]}}}
+    pods.start("p", engine(lifecycle=hook), terminationGracePeriodSeconds=3600)
+    address, service = pods.ready("p")["status"]["podIP"], pods.service()
+    assert answers(f"{service}/health")
+    sandbox.api.delete("Pod", "p", namespace)
+    sandbox.wait_for(lambda: not answers(f"{service}/health"))
+    assert b'"finish_reason": "length"' in list(stream(f"http://{address}:8000", 20))[-2]
 
 
 def test_a_pending_pod_runs_when_its_node_arrives_and_dies_with_it(sandbox, pods):
