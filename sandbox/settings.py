@@ -21,7 +21,7 @@ class Settings:
     # Chosen so that a replica meets 2.5 s to the first token and 100 ms a token at up to five requests a second,
     # of 1,150 input and 240 output tokens.
     step_milliseconds: float = 10
-    prefill_milliseconds_per_token: float = 0.125
+    prefill_milliseconds_per_token: float = 0.115
     decode_milliseconds_per_request: float = 0.09
     speed: float = 1
     chunk_seconds: float = 0.25

@@ -36,6 +36,19 @@ class Core:
     def requests(self) -> list[Request]:
         return cast(list[Request], self.scheduler.running + self.scheduler.waiting)
 
+    @property
+    def wake_at(self) -> float | None:
+        """When `advance` is next needed: steps that bring no first or last token can be caught up on together."""
+        if self.step_ends_at is None or self.scheduler.waiting:
+            return self.step_ends_at
+        settings = self._settings
+        quiet_steps = min(
+            (each.generated_tokens and each.max_tokens - each.generated_tokens - 1 for each in self.scheduler.running),
+            default=0,
+        )
+        quiet_seconds = quiet_steps * settings.step_milliseconds / 1000 / settings.speed
+        return self.step_ends_at + min(quiet_seconds, settings.chunk_seconds / 2)
+
     def submit(self, request: Request, now: float) -> None:
         self.advance(now)
         request.arrived_at = now

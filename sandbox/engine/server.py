@@ -194,14 +194,15 @@ class Server:
             self._core.abort(request, self._loop.time())
         else:
             self._core.submit(request, self._loop.time())
-            if self._timer is None:
-                self._step()
+            self._step()
         return news
 
     def _step(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         if not self._halted:
             self._core.advance(self._loop.time())
-            due = self._core.step_ends_at
+            due = self._core.wake_at
             self._timer = None if due is None else self._loop.call_at(due, self._step)
 
 

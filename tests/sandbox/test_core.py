@@ -64,7 +64,21 @@ def test_a_request_whose_client_left_is_never_counted_and_frees_its_cache():
         assert value(metrics, name) == 0
 
 
-def goodput(requests_per_second, seconds=120):
+def test_waking_only_when_asked_is_never_late_for_a_first_or_last_token():
+    core, _ = engine()
+    requests, heard = [Request(9000, 100), Request(10, 237)], set()
+    for request in requests:
+        request.notify = lambda: heard.add(now)
+        core.submit(request, 0)
+    wakes = 0
+    while (now := core.wake_at) is not None:
+        core.advance(now)
+        wakes += 1
+    assert heard >= {moment for each in requests for moment in (each.first_token_at, each.last_token_at)}
+    assert wakes < 40
+
+
+def goodput(requests_per_second, seconds=600):
     core, _ = engine()
     chance, now, requests = random.Random(1), 0, []
     while (now := now + chance.expovariate(requests_per_second)) < seconds:
@@ -80,7 +94,7 @@ def goodput(requests_per_second, seconds=120):
 
 def test_a_default_replica_carries_about_five_requests_a_second():
     assert goodput(5) >= 0.99
-    assert goodput(6.5) < 0.5
+    assert goodput(6.5, seconds=120) < 0.5
 
 
 @pytest.mark.parametrize(
