@@ -1,0 +1,105 @@
+# A Prometheus rule file. The chart wraps it in a PrometheusRule; docs/observability.md says what to do on each alert.
+# Each rule takes the max over operator pods, so that a failover or a second scrape does not make a second alert.
+groups:
+  - name: readyby
+    rules:
+      - alert: ReadybyNoLeader
+        expr: absent(readyby_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No Readyby operator is leading, or none is scraped.
+          description: Models keep serving, but their replicas do not change. Check the operator's pods and logs.
+
+      - alert: ReadybyErrors
+        expr: sum by (source) (rate(readyby_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The Readyby operator keeps meeting errors.
+          description: "Errors from {{ $labels.source }} have gone on for 15 minutes. The operator's log has them."
+
+      - alert: ReadybyTicksSlow
+        expr: histogram_quantile(0.9, sum by (le) (rate(readyby_tick_duration_seconds_bucket[5m]))) > 5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The Readyby operator is slow to decide.
+          description: One tick in ten takes more than 5 s. Check Prometheus's latency and the operator's CPU.
+
+      - alert: ReadybyModelStalled
+        expr: max by (namespace, llmdeployment, reason) (readyby_condition{type="Stalled", status="True"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A model cannot go on without a change.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.llmdeployment }} is stalled with {{ $labels.reason }}.
+            `kubectl describe llm` gives the cure.
+
+      - alert: ReadybyModelDown
+        expr: >-
+          max by (namespace, llmdeployment) (readyby_ready_replicas) == 0
+          and max by (namespace, llmdeployment) (readyby_requested_replicas) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: A model that should be serving has no ready replica.
+          description: "{{ $labels.namespace }}/{{ $labels.llmdeployment }} has had no ready replica for 15 minutes."
+
+      - alert: ReadybyReplicasMissing
+        expr: >-
+          max by (namespace, llmdeployment) (readyby_requested_replicas)
+          - (max by (namespace, llmdeployment) (readyby_ready_replicas) > 0) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Replicas that were asked for do not become ready.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.llmdeployment }} is {{ $value }} short. The cluster may be out of GPUs.
+
+      - alert: ReadybyScalingLimited
+        expr: max by (namespace, llmdeployment, reason) (readyby_condition{type="ScalingLimited", status="True"}) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A model does not get the replicas that it needs.
+          description: "{{ $labels.namespace }}/{{ $labels.llmdeployment }} is limited by {{ $labels.reason }}."
+
+      - alert: ReadybyGoodputLow
+        expr: >-
+          max by (namespace, llmdeployment) (readyby_goodput_ratio)
+          < max by (namespace, llmdeployment) (readyby_goodput_target_ratio)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A model is missing its latency promise.
+          description: >-
+            Only {{ $value | humanizePercentage }} of the requests to
+            {{ $labels.namespace }}/{{ $labels.llmdeployment }} meet its slo.
+
+      - alert: ReadybyMetricsMissing
+        expr: >-
+          max by (namespace, llmdeployment, reason)
+          (readyby_condition{type="MetricsAvailable", status="False", reason!="NotConfigured"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A model is scaled without its metrics.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.llmdeployment }} neither follows its traffic nor shrinks:
+            {{ $labels.reason }}.
+
+      - alert: ReadybyOverrideForgotten
+        expr: >-
+          max by (namespace, llmdeployment) (readyby_override_until_timestamp_seconds) > time() + 7 * 86400
+          or max by (namespace, llmdeployment) (readyby_override_until_timestamp_seconds) > time()
+          and sum by (namespace, llmdeployment)
+          (max by (namespace, llmdeployment, pod) (increase(readyby_override_seconds_total[1d]))) > 12 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: An override has held for over 12 hours, or will for over a week.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.llmdeployment }} ignores its traffic and limits until
+            {{ $value | humanizeTimestamp }}. Remove the annotation readyby.dev/override, or put the change in its spec.

@@ -1,0 +1,48 @@
+{{- if .Values.monitoring.podMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "readyby.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "readyby.monitoringLabels" . | nindent 4 }}
+spec:
+  namespaceSelector:
+    {{- with .Values.namespaces }}
+    matchNames: {{ append . $.Release.Namespace | uniq | toJson }}
+    {{- else }}
+    any: true
+    {{- end }}
+  selector:
+    matchExpressions:
+      - {key: readyby.dev/role, operator: In, values: [operator, server]}
+  podMetricsEndpoints:
+    {{- /* A tenant chooses what a model pod says, so Prometheus sets its namespace and pod, and it cannot speak for the operator. */}}
+    - port: http
+      {{- with .Values.monitoring.podMonitor.interval }}
+      interval: {{ . }}
+      {{- end }}
+      honorLabels: false
+      relabelings:
+        - {action: keep, sourceLabels: [__meta_kubernetes_pod_label_readyby_dev_role], regex: server}
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_readyby_dev_llmdeployment], targetLabel: llmdeployment}
+        {{- with .Values.prometheus }}
+        {{- if ne .namespaceLabel "namespace" }}
+        - {action: replace, sourceLabels: [__meta_kubernetes_namespace], targetLabel: {{ .namespaceLabel | quote }}}
+        {{- end }}
+        {{- if ne .podLabel "pod" }}
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_name], targetLabel: {{ .podLabel | quote }}}
+        {{- end }}
+        {{- end }}
+      metricRelabelings:
+        - {action: drop, sourceLabels: [__name__], regex: readyby_.*}
+    {{- /* The operator's series name each model's namespace. Only pods of its own namespace are believed. */}}
+    - port: metrics
+      {{- with .Values.monitoring.podMonitor.interval }}
+      interval: {{ . }}
+      {{- end }}
+      honorLabels: true
+      relabelings:
+        - action: keep
+          sourceLabels: [__meta_kubernetes_namespace, __meta_kubernetes_pod_label_readyby_dev_role]
+          regex: {{ .Release.Namespace }};operator
+{{- end }}
