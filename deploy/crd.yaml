@@ -696,6 +696,12 @@ spec:
                   maxConcurrency:
                     type: number
                     description: Requests of maxModelLen that fit at once.
+                  activeWeightsGiB:
+                    type: number
+                    description: Weights read for one token, by one GPU of each pipeline stage in turn.
+                  memoryBandwidthGigabytesPerSecond:
+                    type: number
+                    description: Of one GPU's memory.
                 required:
                 - gpuType
                 - tensorParallelSize

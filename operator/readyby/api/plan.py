@@ -26,6 +26,10 @@ class Plan(ApiModel):
     kv_cache_gib: float | None = Field(None, description="KV cache per GPU.")
     kv_cache_tokens: int | None = Field(None, description="What this vLLM release will log as 'GPU KV cache size'.")
     max_concurrency: float | None = Field(None, description="Requests of maxModelLen that fit at once.")
+    active_weights_gib: float | None = Field(
+        None, description="Weights read for one token, by one GPU of each pipeline stage in turn."
+    )
+    memory_bandwidth_gigabytes_per_second: float | None = Field(None, description="Of one GPU's memory.")
 
 
 class Placement(ApiModel):

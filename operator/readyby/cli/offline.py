@@ -1,0 +1,47 @@
+"""Sizing with no cluster, as `plan`, `render` and `simulate` do it."""
+
+import functools
+import os
+from pathlib import Path
+
+from readyby.api.errors import InputError, SpecError, UnavailableError
+from readyby.api.reasons import Reason
+from readyby.api.resource import LLMDeployment
+from readyby.cli.documents import Manifests
+from readyby.sizing.model_facts import ModelFacts
+from readyby.sizing.planner import Sizing, size
+from readyby.sources.models import ModelSource
+
+
+def size_offline(resource: LLMDeployment, manifests: Manifests, model_dir: Path | None) -> Sizing:
+    """Raises InputError or UnavailableError, which name the resource."""
+    try:
+        return size(resource.spec, fetch_model(resource, manifests, model_dir))
+    except SpecError as error:
+        error.args = (f"{resource.metadata.name}: {error}",)
+        raise
+
+
+def fetch_model(resource: LLMDeployment, manifests: Manifests, model_dir: Path | None) -> ModelFacts | None:
+    """None for a model that cannot be found but runs on its pins. The hub token is the user's HF_TOKEN."""
+    spec = resource.spec
+    if spec.model is None:
+        return None
+    config_json = manifests.config_json(resource)
+    try:
+        return _source(model_dir, os.environ.get("HF_HUB_OFFLINE"), os.environ.get("HF_ENDPOINT")).fetch(
+            spec.model, token=os.environ.get("HF_TOKEN"), config_json=config_json
+        )
+    except (SpecError, UnavailableError) as error:
+        is_missing = error.reason in (Reason.UNKNOWN_MODEL, Reason.HUB_UNAVAILABLE)
+        if is_missing and spec.sizing and spec.sizing.tensor_parallel_size:
+            return None
+        raise
+
+
+@functools.cache
+def _source(model_dir: Path | None, *_settings: str | None) -> ModelSource:
+    """One for all the manifests, so that a dead network is waited for once."""
+    if model_dir is not None and not model_dir.is_dir():
+        raise InputError(f"--model-dir: {model_dir} is not a folder")
+    return ModelSource(model_dir)

@@ -1,0 +1,1 @@
+"""Reads a config.json into a Shape."""

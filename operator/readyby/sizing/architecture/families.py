@@ -1,0 +1,83 @@
+"""The model types that sizing knows, and what each assumes where its config.json is silent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Family:
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # of the type's config class in Transformers
+    is_gated: bool = True  # three matrices in a feed-forward block, not two
+    attention_name: str = "self_attn"
+    feed_forward_name: str = "mlp"
+    has_output_gate: bool = False
+    overflows_float16: bool = False
+    has_ends_on_every_stage: bool = False  # vLLM builds the embedding and the head on each pipeline stage
+    supports_pipeline: bool = True
+
+
+_TIED = {"tie_word_embeddings": True}
+_GEMMA = {**_TIED, "head_dim": 256, "vocab_size": 256000}
+_GEMMA3 = {
+    **_GEMMA,
+    "vocab_size": 262208,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+    "max_position_embeddings": 131072,
+    "sliding_window": 4096,
+    "sliding_window_pattern": 6,
+}
+_QWEN = Family({"use_sliding_window": False})
+_QWEN_DELTA = Family({"full_attention_interval": 4}, has_output_gate=True, has_ends_on_every_stage=True)
+_LLAMA_7B = {
+    "hidden_size": 4096,
+    "intermediate_size": 11008,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "vocab_size": 32000,
+}
+
+FAMILIES: Mapping[str, Family] = {
+    **dict.fromkeys(
+        (
+            *("llama", "mistral", "ministral", "ministral3", "phi3", "granite", "granitemoe", "internlm2", "internlm3"),
+            *("olmo", "olmo2", "olmo3", "olmoe", "exaone", "stablelm", "seed_oss", "glm", "glm4_moe", "glm4v_moe_text"),
+            *("deepseek", "deepseek_v2", "deepseek_v3", "deepseek_v32", "kimi_k2", "glm_moe_dsa", "glm4_moe_lite"),
+            "nemotron-nas",
+        ),
+        Family(),
+    ),
+    **dict.fromkeys(("mixtral", "phimoe", "minimax_m2"), Family(feed_forward_name="block_sparse_moe")),
+    **dict.fromkeys(("qwen2", "qwen2_moe", "qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text"), _QWEN),
+    **dict.fromkeys(("qwen3", "qwen3_moe", "qwen3_vl_text", "qwen3_vl_moe_text"), _QWEN),
+    **dict.fromkeys(("qwen3_next", "qwen3_5_text", "qwen3_5_moe_text"), _QWEN_DELTA),
+    **dict.fromkeys(("phi", "starcoder2", "nemotron", "gpt_neox", "apertus", "arcee"), Family(is_gated=False)),
+    **dict.fromkeys(("minicpm", "minicpm3", "cohere", "smollm3"), Family(_TIED)),
+    "cohere2": Family({**_TIED, "sliding_window_pattern": 4}),
+    "glm4": Family(overflows_float16=True),
+    "gemma": Family(_GEMMA, has_ends_on_every_stage=True),
+    "gemma2": Family({**_GEMMA, "sliding_window_pattern": 2}, overflows_float16=True, has_ends_on_every_stage=True),
+    "gemma3_text": Family(_GEMMA3, overflows_float16=True, has_ends_on_every_stage=True),
+    "gemma4_text": Family({**_GEMMA, "vocab_size": 262144}, has_ends_on_every_stage=True),
+    "gpt_oss": Family({"sliding_window_pattern": 2}),
+    "llama4_text": Family({"attention_chunk_size": 8192}, feed_forward_name="feed_forward"),
+    "jamba": Family(feed_forward_name="feed_forward"),
+    "granitemoehybrid": Family(feed_forward_name="block_sparse_moe"),
+    "nemotron_h": Family(is_gated=False, attention_name="mixer", feed_forward_name="mixer"),
+    "opt": Family(_TIED, is_gated=False),
+    "gpt2": Family(_TIED, is_gated=False),
+}
+
+# A vision model's text_config may list only what differs from these.
+NESTED_DEFAULTS: Mapping[str, Mapping[str, Any]] = {
+    "llama": _LLAMA_7B,
+    "mistral": {**_LLAMA_7B, "intermediate_size": 14336, "num_key_value_heads": 8},
+}
+
+# In a type that is not listed, a key with one of these words means layers that a plain transformer does not have.
+UNUSUAL_WORDS = (
+    *("mamba", "ssm", "state_size", "linear_", "lightning", "conv", "hybrid", "attn_type", "block_type", "cross_att"),
+    *("moe", "expert", "compress", "index_", "lora_rank", "kv_shared", "swa_", "per_layer", "multi_query", "altup"),
+    *("attn_config", "ffn_config", "block_configs", "n_head_kv", "num_kv_heads", "kv_channels", "num_query_groups"),
+)

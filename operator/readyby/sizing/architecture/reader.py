@@ -1,0 +1,125 @@
+"""Reads a whole model's shape, or says what about it is not understood."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from readyby.sizing.architecture import feed_forward
+from readyby.sizing.architecture.attention import head_size
+from readyby.sizing.architecture.context import read_context
+from readyby.sizing.architecture.families import FAMILIES, NESTED_DEFAULTS, UNUSUAL_WORDS, Family
+from readyby.sizing.architecture.layers import read_layers
+from readyby.sizing.architecture.towers import read_towers
+from readyby.sizing.config import Config, NotUnderstoodError, quote
+from readyby.sizing.quantization import Quantization, read_quantization
+from readyby.sizing.shape import Layer, Part, Role, Shape, Split, Tensor
+from readyby.sizing.units import round_up
+
+_VOCABULARY_PADDING = 64
+_GENERATIVE_ENDINGS = ("ForCausalLM", "ForConditionalGeneration", "LMHeadModel", "ChatModel", "GLMModel")
+_OTHER_TASKS = ("Model", "Classification", "MaskedLM", "QuestionAnswering", "CTC", "PreTraining", "RewardModel")
+
+
+def read_shape(
+    values: Mapping[str, Any], quantization_method: str | None = None, overrides: Mapping[str, Any] | None = None
+) -> Shape:
+    """`overrides` are vLLM's --hf-overrides. Raises NotUnderstoodError."""
+    root = Config(_overridden(values, overrides or {}))
+    _check_generates_text(root)
+    nested = root.section("text_config", "llm_config", "language_config")
+    config = nested.over(NESTED_DEFAULTS.get(nested.text("model_type"), {})) if nested.values else root
+    family, warnings = _family(config)
+    config = config.over(family.defaults)
+
+    hidden = config.count("hidden_size", "n_embd")
+    parts = read_layers(config, family, hidden)
+    quantization = read_quantization(root if root.has("quantization_config") else config, quantization_method)
+    vocabulary = round_up(config.count("vocab_size"), _VOCABULARY_PADDING)
+    towers, tower_warnings = read_towers(root, hidden)
+    is_tied = root.flag("tie_word_embeddings", config.flag("tie_word_embeddings"))
+    every_part = [part for layer in parts for part in layer]
+    if not any(part.cache for part in every_part):
+        raise NotUnderstoodError("describes no layer that keeps a KV cache")
+    return Shape(
+        model_type=root.text("model_type"),
+        hidden_size=hidden,
+        vocabulary=vocabulary,
+        layers=_layers(parts, quantization),
+        embeddings=_embeddings(config, vocabulary, hidden, len(parts)),
+        head=Tensor("lm_head", vocabulary, hidden, Split.ROWS, Role.HEAD, format=quantization.of_head()),
+        is_tied=is_tied,
+        towers=towers,
+        experts=feed_forward.read_experts(config),
+        context=read_context(config, config.count("qk_rope_head_dim", default=head_size(config, hidden))),
+        checkpoint_dtype=root.text("dtype", "torch_dtype") or config.text("dtype", "torch_dtype") or "bfloat16",
+        quantization=quantization.method,
+        must_divide=(
+            *dict.fromkeys(x for part in every_part for x in part.must_divide),
+            (vocabulary, "vocabulary rows"),
+        ),
+        must_divide_or_repeat=tuple(dict.fromkeys(x for part in every_part for x in part.must_divide_or_repeat)),
+        has_fp8_kv_cache=quantization.has_fp8_kv_cache,
+        overflows_float16=family.overflows_float16,
+        has_ends_on_every_stage=family.has_ends_on_every_stage,
+        supports_pipeline=family.supports_pipeline,
+        draft_layers=config.optional_count("num_nextn_predict_layers", "mtp_num_hidden_layers"),
+        warnings=(*warnings, *quantization.warnings, *tower_warnings),
+    )
+
+
+def _overridden(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Mapping[str, Any]:
+    merged = {**values, **overrides}
+    if "rope_parameters" in overrides:
+        merged.pop("rope_scaling", None)
+    if isinstance(values.get("text_config"), Mapping) and isinstance(overrides.get("text_config"), Mapping):
+        merged["text_config"] = _overridden(values["text_config"], overrides["text_config"])
+    return merged
+
+
+def _check_generates_text(root: Config) -> None:
+    if root.has("peft_type"):
+        raise NotUnderstoodError("is a LoRA adapter's: name its base model, and add the adapter with --lora-modules")
+    if root.flag("is_encoder_decoder"):
+        raise NotUnderstoodError("is an encoder-decoder model's, and only decoders that generate text are sized")
+    architectures = root.items("architectures")
+    is_generative = any(name.endswith(_GENERATIVE_ENDINGS) for name in architectures)
+    if architectures and architectures[0].endswith(_OTHER_TASKS) and not is_generative:
+        raise NotUnderstoodError(f"is of a model that does not generate text ({quote(architectures[0])})")
+
+
+def _family(config: Config) -> tuple[Family, list[str]]:
+    model_type = config.text("model_type")
+    if not model_type:
+        raise NotUnderstoodError("lacks model_type")
+    if model_type in FAMILIES:
+        return FAMILIES[model_type], []
+    unusual = [key for key, value in config.values.items() if value and any(word in key for word in UNUSUAL_WORDS)]
+    if unusual:
+        keys = ", ".join(quote(key) for key in unusual[:3])
+        raise NotUnderstoodError(f"has the unknown model_type {quote(model_type)}, and {keys} rule out a plain decoder")
+    return Family(), [f"The model_type {quote(model_type)} is unknown, and was sized as a plain decoder like Llama."]
+
+
+def _layers(parts: list[tuple[Part, ...]], quantization: Quantization) -> tuple[Layer, ...]:
+    distinct: dict[object, Layer] = {}
+    layers = []
+    for index, layer_parts in enumerate(parts):
+        tensors = tuple(
+            replace(tensor, format=stored) if (stored := quantization.of(index, tensor)) else tensor
+            for part in layer_parts
+            for tensor in part.tensors
+        )
+        cache = next((part.cache for part in layer_parts if part.cache), None)
+        layers.append(distinct.setdefault((tensors, cache), Layer(tensors, cache)))
+    return tuple(layers)
+
+
+def _embeddings(config: Config, vocabulary: int, hidden: int, layers: int) -> tuple[Tensor, ...]:
+    tensors = [Tensor("embed_tokens", vocabulary, hidden, Split.ROWS, Role.EMBEDDING)]
+    if width := layers * config.optional_count("hidden_size_per_layer_input"):
+        rows = config.count("vocab_size_per_layer_input", default=vocabulary)
+        tensors += [
+            Tensor("embed_tokens_per_layer", rows, width, Split.ROWS, Role.EMBEDDING),
+            Tensor("per_layer_model_projection", width, hidden, Split.ROWS),
+        ]
+    return tuple(tensors)

@@ -1,0 +1,66 @@
+"""What a user should know about a plan that will nevertheless be carried out."""
+
+import re
+from collections.abc import Iterator
+
+from readyby.sizing import wording
+from readyby.sizing.hardware import Hardware
+from readyby.sizing.problem import Problem
+from readyby.sizing.releases import Release
+from readyby.sizing.search import Layout, Trial
+from readyby.sizing.units import in_gib
+from readyby.sizing.validity import gpu_objection, layout_objection
+
+
+def cautions(problem: Problem, trial: Trial, fits: bool) -> Iterator[str]:
+    engine = trial.memory.engine
+    yield from problem.facts.warnings
+    yield from problem.shape.warnings
+    for objection in filter(None, (gpu_objection(engine), layout_objection(engine))):
+        yield f"vLLM may refuse to start: {objection.problem}."
+    yield from layout_cautions(trial.layout, problem.hardware, problem.release)
+    yield from _model_cautions(problem, trial)
+    if fits:
+        yield from _memory_cautions(problem, trial)
+
+
+def layout_cautions(layout: Layout, hardware: Hardware, release: Release) -> Iterator[str]:
+    if layout.tensor_parallel_size > layout.gpus // layout.nodes:
+        yield "Tensor parallelism spans nodes, which is slow without a very fast network; pipeline stages are not."
+    if layout.nodes > 1 and release < (0, 11, 1):
+        yield f"vLLM {release} cannot span nodes without Ray: use 0.11.1 or later."
+    if layout.gpus > 1 and hardware.is_fraction:
+        yield "vLLM cannot split a model over slices or shares of a GPU."
+
+
+def _model_cautions(problem: Problem, trial: Trial) -> Iterator[str]:
+    engine = trial.memory.engine
+    # The config of such a model is that of the generative one that it was made from; only its name tells.
+    if re.search(r"embed|rerank", problem.model.name.rstrip("/").rpartition("/")[2], re.IGNORECASE):
+        yield "The name suggests a model that does not generate text, but it was sized as one that does."
+    if problem.shape.context.positions is None and not problem.model.max_model_len:
+        yield f"The config states no length, so {engine.max_model_len:,} is assumed: set spec.model.maxModelLen."
+    if engine.element_bytes == 4 and engine.dtype == "auto":
+        yield f"{engine.gpu.name} has no bfloat16 and the model overflows float16, so vLLM doubles it to float32."
+    kinds = {stored.kind for stored in problem.shape.formats}
+    if ("fp8" in kinds and engine.gpu.is_before(8, 9)) or ("nvfp4" in kinds and engine.gpu.is_before(10, 0)):
+        yield f"{engine.gpu.name} only stores these weights narrow and computes in 16 bits, so prompts are no faster."
+
+
+def _memory_cautions(problem: Problem, trial: Trial) -> Iterator[str]:
+    memory, engine = trial.memory, trial.memory.engine
+    if engine.max_model_len < (wanted := problem.lengths()[0]):
+        yield (
+            f"maxModelLen was cut from {wanted:,} to {engine.max_model_len:,} tokens to fit {wording.where(trial)}:"
+            " set spec.model.maxModelLen to insist on a length."
+        )
+    if not trial.holds:
+        yield f"The cache is small: {wording.why_not(problem, trial)}. Set spec.workload to state what you need."
+    if (requests := problem.workload.concurrent_requests or 0) > engine.sequences:
+        yield f"maxNumSeqs lets only {engine.sequences:,} of the workload's {requests:,} requests run at once."
+    left = engine.gpu.memory_bytes - memory.budget_bytes
+    if problem.pins.gpu_memory_utilization and left < memory.overhead.outside:
+        yield (
+            f"The pinned gpuMemoryUtilization leaves {in_gib(left)} outside vLLM's budget, where the driver and spikes"
+            f" may need {in_gib(memory.overhead.outside)}."
+        )

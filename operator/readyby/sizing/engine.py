@@ -1,0 +1,110 @@
+"""One start of vLLM: a model, a GPU, a release and the settings, with vLLM's defaults for what is left unset."""
+
+from dataclasses import dataclass, field
+
+from readyby.sizing.gpus import Gpu
+from readyby.sizing.options import Options
+from readyby.sizing.releases import Release
+from readyby.sizing.shape import Shape
+
+# vLLM's default batches, and the sizes of GPU from which they grow (engine/arg_utils.py).
+_SMALL_BATCH = (2048, 256)
+_LARGE_BATCH = (8192, 1024)
+_LARGE_GPU_GIB = 70
+_VERY_LARGE_GPU_GIB = 160
+# The old engine chunked prefills only for contexts longer than this.
+_V0_UNCHUNKED_TOKENS = 32768
+
+
+@dataclass(frozen=True)
+class Engine:
+    shape: Shape
+    gpu: Gpu
+    release: Release
+    max_model_len: int
+    tensor_parallel_size: int = 1
+    pipeline_parallel_size: int = 1
+    utilization: float | None = None
+    dtype: str = "auto"
+    kv_cache_dtype: str = "auto"
+    max_num_seqs: int | None = None
+    max_num_batched_tokens: int | None = None
+    options: Options = field(default_factory=Options)
+
+    @property
+    def gpus(self) -> int:
+        return self.tensor_parallel_size * self.pipeline_parallel_size
+
+    @property
+    def element_bytes(self) -> int:
+        """Of activations and unquantized weights."""
+        if self.dtype != "auto":
+            return 4 if self.dtype in ("float32", "float") else 2
+        return 4 if self.shape.overflows_float16 and self.gpu.is_before(8, 0) else 2
+
+    @property
+    def has_fp8_kv_cache(self) -> bool:
+        return self.kv_cache_dtype.startswith("fp8") or (self.shape.has_fp8_kv_cache and self.release >= (0, 14))
+
+    @property
+    def is_v0(self) -> bool:
+        """Whether it is vLLM's first engine, which GPUs before Ampere kept for longer."""
+        return self.release < (0, 8) or (self.release < (0, 10, 2) and self.gpu.is_before(8, 0))
+
+    @property
+    def sequences(self) -> int:
+        return self.max_num_seqs or min(self._default_batch[1], self.max_num_batched_tokens or self._default_batch[0])
+
+    @property
+    def batched_tokens(self) -> int:
+        if self.max_num_batched_tokens:
+            return self.max_num_batched_tokens
+        is_chunked = self.options.chunked_prefill and not (self.is_v0 and self.max_model_len <= _V0_UNCHUNKED_TOKENS)
+        tokens = max(self._default_batch[0], 0 if is_chunked else self.max_model_len)
+        return max(min(tokens, self.sequences * self.max_model_len), self.sequences)
+
+    @property
+    def tokens_in_flight(self) -> int:
+        batches = self.pipeline_parallel_size + self.options.async_scheduling if self.release >= (0, 26) else 1
+        return batches * self.batched_tokens
+
+    @property
+    def has_prefix_caching(self) -> bool:
+        if self.options.prefix_caching is not None:
+            return self.options.prefix_caching
+        return not self.shape.has_state or self.release >= (0, 28)
+
+    @property
+    def sizes_itself(self) -> bool:
+        """Whether vLLM sizes the cache after warm-up, from the memory that is really left."""
+        return self.release >= (0, 34) and not (self.options.kv_cache_bytes or self.options.block_count)
+
+    @property
+    def effective_utilization(self) -> float:
+        return self.utilization or (1.0 if self.sizes_itself else 0.92 if self.release >= (0, 20) else 0.90)
+
+    @property
+    def has_towers(self) -> bool:
+        return bool(self.shape.towers) and not self.options.language_model_only
+
+    @property
+    def stages(self) -> tuple[range, ...]:
+        """The layers of each pipeline stage. Spare ones go to the second-last stage, then backwards."""
+        each, spare = divmod(len(self.shape.layers), self.pipeline_parallel_size)
+        stages, start = [], 0
+        for from_end in reversed(range(self.pipeline_parallel_size)):
+            stages.append(range(start, start := start + each + (1 <= from_end <= spare)))
+        return tuple(stages)
+
+    @property
+    def _default_batch(self) -> tuple[int, int]:
+        tokens, sequences = _SMALL_BATCH if self.is_v0 else default_batch(self.gpu.name, self.gpu.memory_gib)
+        if self.gpu.memory_gib >= _VERY_LARGE_GPU_GIB and self.release >= (0, 28):
+            tokens *= 2
+        factor = 2 if self.options.for_throughput else 1
+        return tokens * factor, sequences * factor
+
+
+def default_batch(gpu_name: str, memory_gib: float) -> tuple[int, int]:
+    """The tokens and the sequences that vLLM runs in one step."""
+    return _SMALL_BATCH if memory_gib < _LARGE_GPU_GIB or "a100" in gpu_name.lower() else _LARGE_BATCH

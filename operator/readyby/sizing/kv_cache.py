@@ -1,0 +1,185 @@
+"""How vLLM turns free bytes into a pool of blocks, and how many blocks a request takes from it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from readyby.sizing.engine import Engine
+from readyby.sizing.shape import Cache, KvCache, LatentCache, StateCache
+from readyby.sizing.units import divide_up, round_up
+
+_BLOCK_TOKENS = 16
+# Block sizes that attention kernels force.
+_SPARSE_BLOCK_TOKENS = 64
+_BLACKWELL_LATENT_BLOCK_TOKENS = 32
+_DELTA_CHECKPOINT_TOKENS = 64
+# Sparse attention stores FP8 values with a 4-byte scale for every 128.
+_VALUES_PER_SCALE = 128
+
+
+@dataclass(frozen=True)
+class Page:
+    """One block of one layer."""
+
+    kind: Literal["full", "sliding", "chunked", "state"]
+    tokens: int
+    size_bytes: int
+    window: int = 0
+    state_blocks: int = 0
+
+    def blocks_held(self, length: int, tokens_in_flight: int) -> int:
+        match self.kind:
+            case "full":
+                return divide_up(length, self.tokens)
+            case "sliding":
+                return divide_up(min(self.window - 1 + tokens_in_flight, length), self.tokens) + 1
+            case "chunked":
+                return divide_up(min(self.window + tokens_in_flight, length), self.tokens)
+            case "state":
+                return self.state_blocks
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Layers are dealt into groups of equal size. A block belongs to one group, with a page in each of its layers."""
+
+    groups: tuple[Page, ...]
+    stage_block_bytes: tuple[int, ...]
+    max_model_len: int
+    tokens_in_flight: int
+    reports_concurrency: bool
+    reserved_blocks: int
+
+    def blocks_in(self, stage_free_bytes: Sequence[int]) -> int:
+        pairs = zip(stage_free_bytes, self.stage_block_bytes, strict=True)
+        return max(0, min(free // size for free, size in pairs if size))
+
+    def blocks_for_one(self, length: int) -> int:
+        """vLLM's own worst case, in which the request's prompt fills every batch in flight."""
+        return sum(page.blocks_held(length, self.tokens_in_flight) for page in self.groups)
+
+    def blocks_for(self, requests: int, length: int) -> int:
+        """The batches in flight are shared, so only one request at a time is at that worst case."""
+        settled = sum(page.blocks_held(length, 1) for page in self.groups)
+        return (requests - 1) * settled + self.blocks_for_one(length) + self.reserved_blocks
+
+    def requests_in(self, blocks: float, length: int) -> int:
+        first = self.blocks_for(1, length)
+        return 0 if blocks < first else 1 + int((blocks - first) // (self.blocks_for(2, length) - first))
+
+    def concurrency(self, blocks: int) -> float:
+        return blocks / self.blocks_for_one(self.max_model_len)
+
+    def reported_tokens(self, blocks: int) -> int:
+        """What vLLM logs as "GPU KV cache size"."""
+        if self.reports_concurrency:
+            return int(self.concurrency(blocks) * self.max_model_len)
+        return blocks // len(self.groups) * min(page.tokens for page in self.groups)
+
+
+def plan_pool(engine: Engine) -> Pool:
+    pages = _pages(engine)
+    by_layer = {layer: pages[layer.cache] for layer in engine.shape.distinct_layers if layer.cache}
+    layers = [by_layer.get(layer) for layer in engine.shape.layers]
+    groups = _deal(layers, engine)
+    stage_block_bytes = tuple(
+        max(
+            sum(page.size_bytes for index in indexes if index in stage and (page := layers[index]))
+            for indexes in groups
+        )
+        for stage in engine.stages
+    )
+    return Pool(
+        tuple(page for indexes in groups if (page := layers[indexes[0]])),
+        stage_block_bytes,
+        engine.max_model_len,
+        engine.tokens_in_flight,
+        reports_concurrency=engine.release >= (0, 21),
+        reserved_blocks=int(engine.release >= (0, 29)),
+    )
+
+
+def token_bytes(engine: Engine, cache: KvCache | LatentCache) -> int:
+    """For one token, in one layer, on one GPU."""
+    element_bytes = 1 if engine.has_fp8_kv_cache else engine.element_bytes
+    if isinstance(cache, KvCache):
+        return max(1, cache.kv_heads // engine.tensor_parallel_size) * cache.elements_per_head * element_bytes
+    if not cache.index_elements:
+        return cache.elements * element_bytes
+    index = _with_scales(cache.index_elements)
+    if engine.has_fp8_kv_cache:  # the rotary part stays in 16 bits
+        return _with_scales(cache.elements - cache.rope_elements) + 2 * cache.rope_elements + index
+    return cache.elements * element_bytes + index
+
+
+def state_bytes(engine: Engine, cache: StateCache) -> int:
+    """For one request, in one layer, on one GPU."""
+    ways = engine.tensor_parallel_size
+    convolution = cache.convolution_elements // ways + divide_up(cache.groups, ways) * cache.elements_per_group
+    asked = engine.options.state_dtype
+    is_float32 = cache.state_is_float32 if asked == "auto" else asked == "float32"
+    state = cache.state_elements // ways * (4 if is_float32 else engine.element_bytes)
+    return max(1, convolution * engine.element_bytes + state)
+
+
+def _with_scales(elements: int) -> int:
+    return elements + 4 * divide_up(elements, _VALUES_PER_SCALE)
+
+
+def _pages(engine: Engine) -> dict[Cache, Page]:
+    tokens = _block_tokens(engine)
+    pages = {cache: _page(engine, cache, tokens) for cache in engine.shape.caches}
+    if len({(page.kind, page.window) for page in pages.values()}) == 1:
+        return pages
+    # Unlike layers share a pool only with pages of one size: smaller ones take more tokens, or else are padded.
+    largest = max(page.size_bytes for page in pages.values())
+    for cache, page in pages.items():
+        times = largest // page.size_bytes if largest % page.size_bytes == 0 and page.kind != "state" else 1
+        pages[cache] = replace(page, tokens=page.tokens * times, size_bytes=largest)
+    return pages
+
+
+def _page(engine: Engine, cache: Cache, tokens: int) -> Page:
+    if isinstance(cache, StateCache):
+        # With prefix caching a request also holds the state that it last saved, and a checkpoint inside its prompt.
+        has_checkpoint = cache.kind != "mamba1" and engine.release >= (0, 32)
+        blocks = 2 + has_checkpoint if engine.has_prefix_caching else 1
+        return Page("state", tokens, state_bytes(engine, cache), state_blocks=blocks)
+    size_bytes = tokens * token_bytes(engine, cache)
+    if isinstance(cache, KvCache) and cache.window and engine.options.hybrid_kv_cache and not engine.is_v0:
+        return Page("chunked" if cache.chunked else "sliding", tokens, size_bytes, cache.window)
+    return Page("full", tokens, size_bytes)
+
+
+def _block_tokens(engine: Engine) -> int:
+    caches = engine.shape.caches
+    tokens = _BLOCK_TOKENS
+    for latent in (cache for cache in caches if isinstance(cache, LatentCache)):
+        if latent.index_elements:
+            tokens = _SPARSE_BLOCK_TOKENS
+        elif engine.gpu.is_generation(10):
+            tokens = _BLACKWELL_LATENT_BLOCK_TOKENS
+    tokens = engine.options.block_size or tokens
+    states = [cache for cache in caches if isinstance(cache, StateCache)]
+    per_token = [token_bytes(engine, cache) for cache in caches if not isinstance(cache, StateCache)]
+    if not states or not per_token:
+        return tokens
+    # The block grows until one page of attention is as large as one state.
+    if states[0].kind == "delta" and engine.has_prefix_caching and engine.release >= (0, 32):
+        tokens = round_up(tokens, _DELTA_CHECKPOINT_TOKENS)
+    return round_up(divide_up(max(state_bytes(engine, state) for state in states), max(per_token)), tokens)
+
+
+def _deal(layers: Sequence[Page | None], engine: Engine) -> list[list[int]]:
+    """The indexes of the layers in each group."""
+    kinds = [page and (page.kind, page.window, page.tokens) for page in layers]
+    counts = Counter(kind for kind in kinds if kind)
+    fewest, most = min(counts.values()), max(counts.values())
+    worth_padding = 1.5 if engine.release >= (0, 18) else 1.25 if engine.release >= (0, 12) else 1
+    size = most if most < fewest * worth_padding else fewest
+    groups = []
+    for kind, count in counts.items():
+        indexes = [index for index, other in enumerate(kinds) if other == kind]
+        groups += [indexes[first :: divide_up(count, size)] for first in range(divide_up(count, size))]
+    return groups

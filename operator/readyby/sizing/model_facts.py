@@ -1,0 +1,55 @@
+"""What is known of a model before it is sized: its config.json, where that came from, and what the hub says of it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from readyby.api.errors import SpecError
+from readyby.api.reasons import Reason
+
+# Real configs reach a few MiB, when they list the quantization of every expert.
+MAX_CONFIG_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class SafetensorsTotals:
+    parameters: int | None = None
+    file_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    config: Mapping[str, Any]
+    origin: str  # completes "sized from ...": a path, a ConfigMap, the hub or the built-in table
+    commit: str | None = None
+    safetensors: SafetensorsTotals | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def parse_config(content: str | bytes, origin: str, field: str = "spec.model.name") -> dict[str, Any]:
+    """Decodes a config.json, or raises SpecError."""
+
+    def refusal(problem: str) -> SpecError:
+        return SpecError(Reason.UNSUPPORTED_MODEL, field, f"{origin} {problem}")
+
+    if len(content) > MAX_CONFIG_BYTES:
+        raise refusal(f"is over {MAX_CONFIG_BYTES // 2**20} MiB, which is too large for a model's config.json")
+    if not content.strip():
+        raise refusal("is empty: copy the model's config.json again")
+    try:
+        config = json.loads(content.removeprefix("\ufeff") if isinstance(content, str) else content)
+    except json.JSONDecodeError as error:
+        if error.doc.startswith("version https://git-lfs"):
+            raise refusal("is a Git LFS pointer, not the file: run git lfs pull") from None
+        raise refusal(
+            f"is not valid JSON ({error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno});"
+            " if it was cut short, copy it again"
+        ) from None
+    except UnicodeDecodeError as error:
+        raise refusal(f"is not UTF-8 text (at byte {error.start}): save it as UTF-8") from None
+    except (ValueError, RecursionError):
+        raise refusal("is nested too deeply, or holds too long a number, to be a model's config.json") from None
+    if not isinstance(config, dict):
+        raise refusal("is not a JSON object, so it is no model's config.json")
+    return config

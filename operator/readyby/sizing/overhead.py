@@ -1,0 +1,148 @@
+"""What a GPU holds besides weights and KV cache, inside vLLM's budget and outside it.
+
+vLLM measures these in a dummy pass at start-up. Terms that are a tensor's size follow from the shapes; the rest are
+fitted to real start-ups, and `make bench-sizing` refits and scores them.
+"""
+
+from dataclasses import dataclass
+
+from readyby.sizing.engine import Engine
+from readyby.sizing.shape import Role, Split
+from readyby.sizing.units import GIB, MIB
+from readyby.sizing.weights import shard
+
+
+@dataclass(frozen=True)
+class Fit:
+    """In GiB. Each is the weight of the term of that name in `fitted_terms`."""
+
+    libraries: float = 0.13
+    runner_buffers: float = 0.15
+    rocm: float = 0.5
+    peer_buffers: float = 0.3
+    nccl_in_budget: float = 1.5
+    fused_all_reduce: float = 1.5
+    encoder: float = 0.3
+    graphs: float = 0.19
+
+
+FIT = Fit()
+
+# Bytes for each logit of the dummy batch, by how vLLM samples: sorting all of them, with a Triton kernel, or greedily.
+_SORTING_SAMPLER_BYTES = 38
+_KERNEL_SAMPLER_BYTES = 14
+_GREEDY_SAMPLER_BYTES = 4
+# Outside the budget, from "Free memory on device" in public logs.
+_CONTEXT_BYTES = 600 * MIB
+_SMALL_GPU_CONTEXT_BYTES = 400 * MIB
+_NCCL_BYTES = {True: 1536 * MIB, False: 400 * MIB}  # by whether the GPUs have a fast link
+# The margin that vLLM itself keeps from 0.34 on, for batches that need more than the dummy one did.
+_SPIKE_SHARE_OF_PEAK = 0.75
+_LEAST_SPIKE_BYTES = {"amd": 3 * GIB}
+_SMALL_GPU_GIB = 50
+
+
+@dataclass(frozen=True)
+class Overhead:
+    """Bytes on one GPU."""
+
+    activations: int
+    buffers: int
+    graphs: int  # 0 where they are outside the budget
+    context: int  # the rest is outside the budget
+    graphs_outside: int
+    spike_room: int
+
+    @property
+    def inside(self) -> int:
+        return self.activations + self.buffers + self.graphs
+
+    @property
+    def outside(self) -> int:
+        return self.context + self.graphs_outside + self.spike_room
+
+
+def estimate_overhead(engine: Engine, fit: Fit = FIT) -> Overhead:
+    terms = {name: int(amount * getattr(fit, name) * GIB) for name, amount in fitted_terms(engine).items()}
+    graphs = terms.pop("graphs")
+    running = _peak_activation_bytes(engine)
+    activations = max(running, _compile_bytes(engine)) + terms.pop("encoder")
+    in_budget = engine.release >= (0, 20)
+    if engine.options.graphs_in_budget is not None and (0, 18) <= engine.release < (0, 34):
+        in_budget = engine.options.graphs_in_budget
+    context = _SMALL_GPU_CONTEXT_BYTES if engine.gpu.memory_gib < _SMALL_GPU_GIB else _CONTEXT_BYTES
+    if engine.gpus > 1 and engine.release >= (0, 11):
+        context += _NCCL_BYTES[engine.gpu.has_fast_link]
+    return Overhead(
+        activations=activations,
+        buffers=sum(terms.values()),
+        graphs=graphs if in_budget else 0,
+        context=context,
+        graphs_outside=0 if in_budget else graphs,
+        spike_room=max(_LEAST_SPIKE_BYTES.get(engine.gpu.vendor, GIB), int(_SPIKE_SHARE_OF_PEAK * running)),
+    )
+
+
+def fitted_terms(engine: Engine) -> dict[str, float]:
+    """How much of each fitted cause this start has."""
+    is_split, is_compiled = engine.tensor_parallel_size > 1, not engine.options.is_eager
+    has_switch = engine.gpu.has_fast_link and engine.gpu.is_generation(9, 10)
+    return {
+        # cuBLAS workspaces and the kernels that the first pass loads.
+        "libraries": 1,
+        "runner_buffers": engine.release >= (0, 17),
+        "rocm": engine.gpu.vendor == "amd",
+        # NCCL connects NVSwitch peers at the first large collective, after vLLM's snapshot of free memory.
+        "peer_buffers": is_split and has_switch,
+        # Before 0.11 the snapshot came first, so all of NCCL's buffers counted.
+        "nccl_in_budget": is_split and engine.release < (0, 11),
+        # The compiler fuses all-reduce with the norm on Hopper and Blackwell, which needs FlashInfer's workspace.
+        "fused_all_reduce": is_split and has_switch and is_compiled and engine.release >= (0, 17),
+        # The dummy pass encodes the largest image and keeps the result.
+        "encoder": engine.has_towers,
+        "graphs": is_compiled * _graph_count(engine) * len(max(engine.stages, key=len)) / 1000,
+    }
+
+
+def _graph_count(engine: Engine) -> int:
+    """A graph for mixed batches and one for decoding, at sizes 1, 2, 4, then by 8 to 256 and by 16 to 512."""
+    sizes = (min(2 * engine.sequences, 512), min(engine.sequences, 512))
+    return sum(3 + min(size, 256) // 8 + max(0, size - 256) // 16 for size in sizes)
+
+
+def _peak_activation_bytes(engine: Engine) -> int:
+    """The larger of the widest layer and the sampler, which never run at once."""
+    hidden = engine.shape.hidden_size
+    batch_bytes = engine.batched_tokens * engine.element_bytes
+    layer = batch_bytes * (3 * _feed_forward_width(engine) + 4 * hidden)
+    sampler = _sampler_bytes(engine) * engine.sequences * engine.shape.vocabulary + batch_bytes * hidden
+    workspace = batch_bytes * _expert_workspace_width(engine)
+    # From 0.13 the experts' workspace is kept, not freed.
+    return max(layer, sampler) + workspace if engine.release >= (0, 13) else max(layer + workspace, sampler)
+
+
+def _sampler_bytes(engine: Engine) -> int:
+    if engine.release < (0, 17):
+        return _SORTING_SAMPLER_BYTES
+    return _KERNEL_SAMPLER_BYTES if engine.release < (0, 25) else _GREEDY_SAMPLER_BYTES
+
+
+def _feed_forward_width(engine: Engine) -> int:
+    tensors = (tensor for layer in engine.shape.distinct_layers for tensor in layer.tensors)
+    return max((shard(engine, x)[2] for x in tensors if x.role is Role.LINEAR and x.split is Split.COLUMNS), default=0)
+
+
+def _expert_workspace_width(engine: Engine) -> int:
+    """Fused experts keep two buffers, each with a row for every token and expert that it visits."""
+    experts, hidden = engine.shape.experts, engine.shape.hidden_size
+    if experts is None or any(stored.kind == "mxfp4" for stored in engine.shape.formats):
+        return 0
+    width = experts.width // (1 if engine.options.expert_parallel else engine.tensor_parallel_size)
+    return experts.active * (max(width, hidden) + max(2 * width, hidden))
+
+
+def _compile_bytes(engine: Engine) -> int:
+    """With a cold cache, as in every new pod, the compiler times its kernels on a dummy of the embedding table."""
+    if engine.options.is_eager or engine.release < (0, 20) or engine.sizes_itself:
+        return 0
+    return engine.shape.vocabulary * engine.shape.hidden_size * engine.element_bytes // engine.tensor_parallel_size

@@ -1,0 +1,249 @@
+"""From a spec and a model's config to a plan: the one entry to sizing for the operator and the command."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from readyby.api.errors import DoesNotFitError, SpecError
+from readyby.api.model import GpuSpec, ModelSpec, SizingPins, Workload
+from readyby.api.plan import Placement, Plan
+from readyby.api.reasons import Reason
+from readyby.api.resource import Spec
+from readyby.sizing import wording
+from readyby.sizing.architecture.reader import read_shape
+from readyby.sizing.cautions import cautions, layout_cautions
+from readyby.sizing.config import NotUnderstoodError
+from readyby.sizing.flags import refuse_managed
+from readyby.sizing.hardware import Hardware, resolve_hardware
+from readyby.sizing.host import UNKNOWN_WEIGHTS_BYTES, place
+from readyby.sizing.model_facts import ModelFacts
+from readyby.sizing.nodes import NodeFacts
+from readyby.sizing.options import VARIABLES, Options, read_options
+from readyby.sizing.problem import Problem
+from readyby.sizing.releases import Release, default_image, release_of
+from readyby.sizing.search import Layout, Outcome, Trial, pinned_layout, search
+from readyby.sizing.units import GIB
+from readyby.sizing.validity import gpu_objection
+from readyby.sizing.ways_out import ways_out
+from readyby.sizing.weights import active_weights_bytes, checked_against_hub
+
+_PIN_IT = "To run it unsized, set spec.sizing.tensorParallelSize"
+# Listed, so that a field added later changes no stored plan's hash until it is added here and set.
+_INPUTS = {
+    "model": ("name", "revision", "dtype", "quantization", "kvCacheDtype", "maxModelLen", "configMapRef", "sizeAs"),
+    "gpu": ("type", "perNode", "use", "memoryGiB", "resourceName", "nodeSelector"),
+    "workload": ("concurrentRequests", "tokensPerRequest", "marginPercent"),
+    "sizing": (
+        "tensorParallelSize",
+        "pipelineParallelSize",
+        "gpuMemoryUtilization",
+        "maxNumSeqs",
+        "maxNumBatchedTokens",
+    ),
+    "engine": ("image", "version", "extraArgs"),
+}
+
+
+@dataclass(frozen=True)
+class Working:
+    """How a plan was reached."""
+
+    problem: Problem
+    outcome: Outcome
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Sizing:
+    plan: Plan
+    placement: Placement
+    image: str
+    version: str
+    fits: bool  # False for a pinned layout that is expected not to start, or not to hold a stated workload
+    summary: str
+    warnings: tuple[str, ...]
+    promised_tokens: int | None  # the least "GPU KV cache size" that holds the stated workload, with no margin
+    working: Working | None = None  # None for a model that runs on pins alone
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """All that does not depend on the model's config."""
+
+    model: ModelSpec
+    gpu: GpuSpec
+    pins: SizingPins
+    hardware: Hardware
+    image: str
+    release: Release
+    options: Options
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return (*filter(None, [self.release.warning]), *self.hardware.warnings, *self.options.warnings)
+
+
+def sizing_inputs(spec: Spec) -> dict[str, Any]:
+    """The parts of the spec whose change calls for a new plan."""
+    wire = spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude_none=True)
+    inputs = {
+        f"{section}.{key}": value
+        for section, keys in _INPUTS.items()
+        for key, value in wire.get(section, {}).items()
+        if key in keys and value != []
+    }
+    return inputs | {f"engine.env.{name}": value for name, value in _variables(spec).items()}
+
+
+def size(
+    spec: Spec,
+    model: ModelFacts | None,
+    *,
+    nodes: Sequence[NodeFacts] = (),
+    default_images: Mapping[str, str] = MappingProxyType({}),
+    with_ways_out: bool = True,
+) -> Sizing:
+    """`model` is None when its config could not be had. Raises SpecError, of which DoesNotFitError is a kind."""
+    setting = _setting(spec, nodes, default_images)
+    if not setting.hardware.gpu.memory_gib:
+        return _on_pins(setting, Reason.UNKNOWN_GPU, "spec.gpu.type", f"{setting.gpu.type} devices are not sized")
+    if model is None:
+        return _on_pins(setting, Reason.UNKNOWN_MODEL, "spec.model.name", "the model's config.json is not available")
+    try:
+        shape = read_shape(model.config, setting.model.quantization, setting.options.config_overrides)
+    except NotUnderstoodError as error:
+        cause = f"the config from {model.origin} {error}"
+        return _on_pins(setting, Reason.UNSUPPORTED_MODEL, "spec.model.name", cause)
+    is_quantized = bool(shape.quantization and "quantization_config" in model.config)
+    problem = Problem(
+        setting.model,
+        setting.gpu,
+        spec.workload or Workload(),
+        setting.pins,
+        model,
+        checked_against_hub(shape, model.safetensors, is_quantized=is_quantized),
+        setting.hardware,
+        setting.release,
+        setting.options,
+    )
+    return _sized(setting, _solve(problem, with_ways_out), with_ways_out)
+
+
+def _variables(spec: Spec) -> dict[str, str | None]:
+    return {variable.name: variable.value for variable in spec.engine.env or () if variable.name in VARIABLES}
+
+
+def _setting(spec: Spec, nodes: Sequence[NodeFacts], default_images: Mapping[str, str]) -> _Setting:
+    if spec.model is None or spec.gpu is None:
+        raise SpecError(Reason.INVALID_SPEC, "spec", "sizing needs model and gpu")
+    arguments, pins = spec.engine.extra_args or (), spec.sizing or SizingPins()
+    refuse_managed(arguments)
+    if pins.max_num_batched_tokens and (pins.max_num_seqs or 0) > pins.max_num_batched_tokens:
+        raise SpecError(Reason.INVALID_SPEC, "spec.sizing.maxNumBatchedTokens", "must be at least maxNumSeqs")
+    hardware = resolve_hardware(spec.gpu, nodes)
+    vendor = hardware.gpu.vendor
+    image = spec.engine.image or default_images.get(vendor)
+    if not image and vendor == "other" and not hardware.gpu.memory_gib:
+        raise SpecError(Reason.INVALID_SPEC, "spec.engine.image", f"is required for {hardware.resource_name} devices")
+    if not image:
+        image = default_image(vendor)
+        if spec.engine.version:  # the pods must run the release that they were sized for
+            image = f"{image.rpartition(':')[0]}:v{release_of(None, spec.engine.version)}"
+    release = release_of(image, spec.engine.version)
+    return _Setting(spec.model, spec.gpu, pins, hardware, image, release, read_options(arguments, _variables(spec)))
+
+
+def _solve(problem: Problem, with_ways_out: bool) -> Working:
+    objection = gpu_objection(problem.engine(1, 1, 1))
+    if objection and objection.is_certain:
+        raise SpecError(Reason.UNSUPPORTED_MODEL, objection.field, objection.problem)
+    outcome = search(problem)
+    if outcome.chosen:
+        return Working(problem, outcome, outcome.chosen)
+    if not outcome.tried:
+        layout, objection = outcome.refused[0]
+        raise SpecError(Reason.INVALID_LAYOUT, objection.field, f"{layout} is refused: {objection.problem}")
+    if problem.is_pinned:
+        return Working(problem, outcome, outcome.tried[0])
+    nearest = max(outcome.tried, key=lambda trial: (trial.memory.tokens, trial.memory.kv_cache_bytes))
+    ways = ways_out(problem, outcome) if with_ways_out else []
+    field = "spec.workload" if nearest.starts_safely else "spec.gpu.type"
+    raise DoesNotFitError(field, wording.does_not_fit(problem, nearest, ways))
+
+
+def _sized(setting: _Setting, working: Working, with_ways_out: bool) -> Sizing:
+    problem, trial = working.problem, working.trial
+    memory, layout = trial.memory, trial.layout
+    fits = trial.holds or (memory.shortfall is None and not problem.is_required)
+    if fits:
+        summary = wording.summary(problem, trial)
+    else:
+        summary = wording.does_not_fit(problem, trial, ways_out(problem, working.outcome) if with_ways_out else [])
+    placement, host_warnings = place(
+        setting.hardware,
+        layout.gpus // layout.nodes,
+        layout.nodes,
+        max(memory.stage_weights_bytes),
+        offloaded_gib=setting.options.offloaded_gib,
+        has_towers=memory.engine.has_towers,
+    )
+    warnings = (*setting.warnings, *cautions(problem, trial, fits), *host_warnings)
+    promised = memory.pool.reported_tokens(trial.load.blocks - memory.pool.reserved_blocks)
+    plan = _plan(setting, layout).model_copy(update=dict(_estimates(trial)))
+    return Sizing(
+        plan,
+        placement,
+        setting.image,
+        str(setting.release),
+        fits,
+        summary,
+        warnings,
+        promised if problem.is_required else None,
+        working,
+    )
+
+
+def _on_pins(setting: _Setting, reason: Reason, field: str, cause: str) -> Sizing:
+    pins = setting.pins
+    if not pins.tensor_parallel_size:
+        raise SpecError(reason, field, f"{cause}. {_PIN_IT}")
+    layout = pinned_layout(pins.tensor_parallel_size, pins.pipeline_parallel_size or 1, setting.hardware.per_node)
+    weights_bytes = min(UNKNOWN_WEIGHTS_BYTES, setting.hardware.gpu.memory_bytes or UNKNOWN_WEIGHTS_BYTES)
+    placement, host_warnings = place(setting.hardware, layout.gpus // layout.nodes, layout.nodes, weights_bytes)
+    warnings = (
+        f"Nothing checks that the model fits: {cause}.",
+        *setting.warnings,
+        *layout_cautions(layout, setting.hardware, setting.release),
+        *host_warnings,
+    )
+    summary = f"{layout.gpus} x {setting.hardware.gpu.name} ({layout}), as pinned; the model is not sized."
+    return Sizing(_plan(setting, layout), placement, setting.image, str(setting.release), True, summary, warnings, None)
+
+
+def _plan(setting: _Setting, layout: Layout) -> Plan:
+    return Plan(
+        gpu_type=setting.hardware.gpu.name,
+        tensor_parallel_size=layout.tensor_parallel_size,
+        pipeline_parallel_size=layout.pipeline_parallel_size,
+        gpus_per_replica=layout.gpus,
+        nodes_per_replica=layout.nodes,
+        gpu_memory_utilization=setting.pins.gpu_memory_utilization,
+        max_model_len=setting.model.max_model_len,
+        max_num_seqs=setting.pins.max_num_seqs,
+        max_num_batched_tokens=setting.pins.max_num_batched_tokens,
+        memory_bandwidth_gigabytes_per_second=setting.hardware.gpu.bandwidth or None,
+    )
+
+
+def _estimates(trial: Trial) -> Iterator[tuple[str, Any]]:
+    memory, engine = trial.memory, trial.memory.engine
+    yield "gpu_memory_utilization", engine.utilization
+    yield "max_model_len", engine.max_model_len
+    yield "max_num_seqs", engine.max_num_seqs
+    yield "weights_gib", round(memory.weights_bytes / GIB, 2)
+    yield "overhead_gib", round(memory.overhead.inside / GIB, 2)
+    yield "kv_cache_gib", round(max(0, memory.kv_cache_bytes) / GIB, 2)
+    yield "kv_cache_tokens", memory.tokens
+    yield "max_concurrency", round(memory.pool.concurrency(memory.blocks), 2)
+    yield "active_weights_gib", round(active_weights_bytes(engine) / GIB, 2)

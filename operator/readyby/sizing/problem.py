@@ -1,0 +1,106 @@
+"""What a plan must satisfy: the model, the hardware, the pins, and the load that one replica is to hold."""
+
+import math
+from dataclasses import dataclass
+
+from readyby.api.errors import SpecError
+from readyby.api.model import GpuSpec, ModelSpec, SizingPins, Workload
+from readyby.api.reasons import Reason
+from readyby.sizing.architecture.context import context_limit
+from readyby.sizing.engine import Engine
+from readyby.sizing.hardware import Hardware
+from readyby.sizing.kv_cache import Pool
+from readyby.sizing.model_facts import ModelFacts
+from readyby.sizing.options import Options
+from readyby.sizing.releases import Release
+from readyby.sizing.shape import Shape
+from readyby.sizing.units import counted
+
+LONGEST_DEFAULT_LENGTH = 32768
+SHORTEST_USEFUL_LENGTH = 2048
+# With no workload, aim for a few requests of full length or many ordinary ones, whichever takes more.
+_FEW_REQUESTS = 4
+_MANY_REQUESTS = 32
+_ORDINARY_TOKENS = 4096
+
+
+@dataclass(frozen=True)
+class Load:
+    requests: int
+    tokens: int
+    blocks: int
+    blocks_with_margin: int
+
+    def __str__(self) -> str:
+        return f"{counted(self.requests, 'request')} of {self.tokens:,} tokens"
+
+
+@dataclass(frozen=True)
+class Problem:
+    model: ModelSpec
+    gpu: GpuSpec
+    workload: Workload
+    pins: SizingPins
+    facts: ModelFacts
+    shape: Shape
+    hardware: Hardware
+    release: Release
+    options: Options
+
+    @property
+    def is_pinned(self) -> bool:
+        return self.pins.tensor_parallel_size is not None
+
+    @property
+    def is_required(self) -> bool:
+        """A stated workload is a requirement; the default one is a preference."""
+        return self.workload.concurrent_requests is not None
+
+    def lengths(self) -> list[int]:
+        """The values of maxModelLen to try, best first. Raises SpecError."""
+        limit, tokens = context_limit(self.shape.context, self.release), self.workload.tokens_per_request
+        for field, asked in (("model.maxModelLen", self.model.max_model_len), ("workload.tokensPerRequest", tokens)):
+            if asked and limit and asked > limit and not self.options.allows_long_context:
+                raise SpecError(
+                    Reason.INVALID_SPEC,
+                    f"spec.{field}",
+                    f"{asked:,} is above the model's limit of {limit:,} tokens in vLLM {self.release}: lower it, or"
+                    " extend the model's rope scaling with --hf-overrides in spec.engine.extraArgs",
+                )
+        if self.model.max_model_len:
+            return [self.model.max_model_len]
+        lengths = [max(min(limit or SHORTEST_USEFUL_LENGTH, LONGEST_DEFAULT_LENGTH), tokens or 0)]
+        # Without tokensPerRequest, a stated workload is of the default length, so shrinking would break its promise.
+        shortest = tokens or (lengths[0] if self.is_required else SHORTEST_USEFUL_LENGTH)
+        while lengths[-1] > max(shortest, SHORTEST_USEFUL_LENGTH):
+            lengths.append(max(shortest, 2 ** ((lengths[-1] - 1).bit_length() - 1)))
+        return lengths
+
+    def engine(self, tensor_parallel_size: int, pipeline_parallel_size: int, max_model_len: int) -> Engine:
+        return Engine(
+            self.shape,
+            self.hardware.gpu,
+            self.release,
+            max_model_len,
+            tensor_parallel_size,
+            pipeline_parallel_size,
+            self.pins.gpu_memory_utilization,
+            self.model.dtype,
+            self.model.kv_cache_dtype,
+            self.pins.max_num_seqs,
+            self.pins.max_num_batched_tokens,
+            self.options,
+        )
+
+    def load(self, pool: Pool) -> Load:
+        """The heaviest of what the cache must hold, which always includes one request of full length."""
+        length = pool.max_model_len
+        if self.workload.concurrent_requests:
+            loads = [(self.workload.concurrent_requests, self.workload.tokens_per_request or length), (1, length)]
+        else:
+            loads = [(_FEW_REQUESTS, length), (_MANY_REQUESTS, min(_ORDINARY_TOKENS, length))]
+        return max((self.load_of(pool, *load) for load in loads), key=lambda load: load.blocks)
+
+    def load_of(self, pool: Pool, requests: int, tokens: int) -> Load:
+        blocks = pool.blocks_for(requests, tokens)
+        return Load(requests, tokens, blocks, math.ceil(blocks * (1 + self.workload.margin_percent / 100)))

@@ -1,0 +1,55 @@
+"""Which vLLM release an image holds, and the images that Readyby runs by default."""
+
+import re
+from typing import Self
+
+DEFAULT_VERSION = "0.33.0"
+
+_REPOSITORIES = {"nvidia": "vllm/vllm-openai", "amd": "vllm/vllm-openai-rocm"}
+# The span of releases whose source was compared.
+_OLDEST_KNOWN = (0, 10)
+_FIRST_UNKNOWN = (0, 36)
+# Lower numbers are an image's own versions, or the 0.1.dev of a build from source.
+_OLDEST_PLAUSIBLE = (0, 4)
+
+_VERSION = re.compile(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?")
+_VERSION_IN_TAG = re.compile(r"(?:^v?|[-_]v|vllm[-_]?v?)(0)\.(\d{1,2})(?:\.(\d{1,2}))?(?!\d)")
+
+
+class Release(tuple[int, ...]):
+    """Compares with tuples, as in `release >= (0, 18)`. `warning` is set when the number is not a sure one."""
+
+    warning: str | None
+
+    def __new__(cls, numbers: tuple[int, ...], warning: str | None = None) -> Self:
+        release = super().__new__(cls, numbers)
+        release.warning = warning
+        return release
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self))
+
+
+def default_image(vendor: str) -> str:
+    return f"{_REPOSITORIES.get(vendor, _REPOSITORIES['nvidia'])}:v{DEFAULT_VERSION}"
+
+
+def release_of(image: str | None, version: str | None) -> Release:
+    """From `version` if it is given, else from the image's tag, else the default."""
+    if version:
+        found, source = _VERSION.match(version), f"The version {version}"
+    elif image:
+        tag = image.partition("@")[0].rpartition("/")[2].partition(":")[2]
+        found, source = _VERSION_IN_TAG.search(tag), f"The tag of {image}"
+    else:
+        return release_of(None, DEFAULT_VERSION)
+    numbers = tuple(int(number or 0) for number in found.groups()) if found else ()
+    if numbers < _OLDEST_PLAUSIBLE:
+        warning = f"{source} names no vLLM release, so {DEFAULT_VERSION} is assumed: set spec.engine.version."
+        return Release(release_of(None, DEFAULT_VERSION), warning)
+    release = Release(numbers)
+    if not _OLDEST_KNOWN <= release < _FIRST_UNKNOWN:
+        return Release(numbers, f"vLLM {release} is outside 0.10 to 0.35, the releases whose behaviour Readyby knows.")
+    if not version and "vllm" not in str(image).lower():
+        return Release(numbers, f"{source} was taken to mean vLLM {release}: set spec.engine.version to confirm it.")
+    return release

@@ -1,0 +1,149 @@
+"""Chooses a layout: the fewest nodes, then the fewest GPUs, then the largest TP, with each one's settings computed."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from readyby.sizing.engine import Engine
+from readyby.sizing.memory import Memory, estimate_memory
+from readyby.sizing.problem import Load, Problem
+from readyby.sizing.units import GIB, divide_up, round_up
+from readyby.sizing.validity import Objection, layout_objection
+
+# Beyond this, a pipeline is too slow and fragile to propose. A pin can still ask for one.
+MOST_NODES = 8
+# Over PCIe, all-reduce among more GPUs than this costs more time than it saves.
+_MOST_TP_WITHOUT_FAST_LINK = 4
+MOST_UTILIZATION = 0.95
+# The usual error in overhead, which a margin in percent does not cover when the cache is small.
+_LEAST_MARGIN_BYTES = GIB // 2
+# A hybrid must have a block for each sequence; stay this far below the estimate of its blocks.
+_SEQUENCES_PER_BLOCK = 0.8
+
+
+@dataclass(frozen=True)
+class Layout:
+    tensor_parallel_size: int
+    pipeline_parallel_size: int
+    nodes: int
+
+    @property
+    def gpus(self) -> int:
+        return self.tensor_parallel_size * self.pipeline_parallel_size
+
+    def __str__(self) -> str:
+        stages = f" x PP {self.pipeline_parallel_size}" if self.pipeline_parallel_size > 1 else ""
+        return f"TP {self.tensor_parallel_size}{stages}" + (f" on {self.nodes} nodes" if self.nodes > 1 else "")
+
+
+@dataclass(frozen=True)
+class Trial:
+    layout: Layout
+    memory: Memory
+    load: Load
+    starts_safely: bool  # with the margin to spare on one request of full length
+
+    @property
+    def holds(self) -> bool:
+        return self.memory.shortfall is None and self.memory.blocks >= self.load.blocks_with_margin
+
+
+@dataclass(frozen=True)
+class Outcome:
+    chosen: Trial | None
+    tried: tuple[Trial, ...]  # in order of preference, each layout at the last length that it was tried with
+    refused: tuple[tuple[Layout, Objection], ...]
+
+
+def search(problem: Problem) -> Outcome:
+    """Raises SpecError."""
+    lengths = problem.lengths()
+    tried: dict[Layout, Trial] = {}
+    refused: list[tuple[Layout, Objection]] = []
+    for _, same_nodes in itertools.groupby(layouts(problem), lambda layout: layout.nodes):
+        valid = []
+        for layout in same_nodes:
+            objection = layout_objection(_engine(problem, layout, lengths[0]))
+            if objection and (objection.is_certain or not problem.is_pinned):
+                refused.append((layout, objection))
+            else:
+                valid.append(layout)
+        for length in lengths:
+            if chosen := _best(problem, valid, length, tried):
+                return Outcome(chosen, tuple(tried.values()), tuple(refused))
+            valid = [layout for layout in valid if tried[layout].memory.kv_cache_bytes > 0]
+    return Outcome(None, tuple(tried.values()), tuple(refused))
+
+
+def layouts(problem: Problem) -> list[Layout]:
+    """In order of preference."""
+    pins, hardware = problem.pins, problem.hardware
+    if pins.tensor_parallel_size:
+        return [pinned_layout(pins.tensor_parallel_size, pins.pipeline_parallel_size or 1, hardware.per_node)]
+    widest = hardware.per_node if hardware.gpu.has_fast_link else min(hardware.per_node, _MOST_TP_WITHOUT_FAST_LINK)
+    if stages := pins.pipeline_parallel_size:
+        found = [pinned_layout(ways, stages, hardware.per_node) for ways in range(1, widest + 1)]
+        found = [x for x in found if x.gpus // x.nodes % x.tensor_parallel_size == 0]
+    else:
+        found = list(_all_layouts(widest, hardware.per_node, 1 if hardware.is_fraction else MOST_NODES))
+    return sorted(found, key=lambda x: (x.nodes, x.pipeline_parallel_size > 1, x.gpus, -x.tensor_parallel_size))
+
+
+def pinned_layout(ways: int, stages: int, per_node: int) -> Layout:
+    """vLLM wants the same number of GPUs on each node."""
+    gpus = ways * stages
+    return Layout(ways, stages, next(n for n in itertools.count(divide_up(gpus, per_node)) if gpus % n == 0))
+
+
+def attempt(problem: Problem, layout: Layout, length: int) -> Trial:
+    engine = _engine(problem, layout, length)
+    requests = problem.workload.concurrent_requests or 0
+    if engine.max_num_seqs is None and requests > engine.sequences:
+        engine = replace(engine, max_num_seqs=round_up(requests, 8))
+    memory = _with_utilization(problem, estimate_memory(engine))
+    most_sequences = max(1, requests, int(memory.blocks * _SEQUENCES_PER_BLOCK) // 8 * 8, min(8, memory.blocks // 2))
+    if memory.needs_a_block_per_sequence and not problem.pins.max_num_seqs and engine.sequences > most_sequences:
+        memory = estimate_memory(replace(memory.engine, max_num_seqs=most_sequences))
+    one = problem.load_of(memory.pool, 1, length)
+    starts_safely = memory.shortfall is None and memory.blocks >= one.blocks_with_margin
+    return Trial(layout, memory, problem.load(memory.pool), starts_safely)
+
+
+def _engine(problem: Problem, layout: Layout, length: int) -> Engine:
+    return problem.engine(layout.tensor_parallel_size, layout.pipeline_parallel_size, length)
+
+
+def _all_layouts(widest: int, per_node: int, most_nodes: int) -> Iterator[Layout]:
+    for ways in range(1, widest + 1):
+        yield from (Layout(ways, stages, 1) for stages in range(1, per_node // ways + 1))
+        if per_node % ways == 0:
+            yield from (Layout(ways, nodes * per_node // ways, nodes) for nodes in range(2, most_nodes + 1))
+
+
+def _best(problem: Problem, candidates: list[Layout], length: int, tried: dict[Layout, Trial]) -> Trial | None:
+    for layout in candidates:
+        tried[layout] = attempt(problem, layout, length)
+        if tried[layout].holds:
+            return tried[layout]
+    if problem.is_required:
+        return None
+    # The default load is a preference. Where nothing holds it, come as near as these nodes allow.
+    starting = [tried[layout] for layout in candidates if tried[layout].starts_safely]
+    return max(starting, key=lambda x: (x.layout.pipeline_parallel_size == 1, x.memory.tokens), default=None)
+
+
+def _with_utilization(problem: Problem, memory: Memory) -> Memory:
+    engine, total = memory.engine, memory.engine.gpu.memory_bytes
+    takes_all = problem.gpu.use == "AllMemory"
+    if engine.utilization or (takes_all and engine.sizes_itself):
+        return memory
+    percent = min(round(MOST_UTILIZATION * 100), math.floor(100 * (1 - memory.overhead.outside / total)))
+    if not takes_all:
+        load = problem.load(memory.pool)
+        needed = max(
+            weights + max(load.blocks_with_margin * size, load.blocks * size + _LEAST_MARGIN_BYTES)
+            for weights, size in zip(memory.stage_weights_bytes, memory.pool.stage_block_bytes, strict=True)
+        )
+        percent = min(percent, math.ceil(100 * (needed + memory.overhead.inside) / total))
+    return replace(memory, engine=replace(engine, utilization=max(1, percent) / 100))

@@ -1,0 +1,163 @@
+"""A model as sizing sees it: tensors and how they split across GPUs, and what each layer keeps for a request."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import Literal
+
+
+class Split(Enum):
+    WHOLE = auto()  # every GPU holds a copy
+    ROWS = auto()
+    COLUMNS = auto()
+
+
+class Role(Enum):
+    LINEAR = auto()
+    EXPERT = auto()
+    EMBEDDING = auto()
+    HEAD = auto()
+    OTHER = auto()  # norms, routers, convolutions: never quantized
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a quantized matrix is stored."""
+
+    kind: Literal["fp8", "int8", "awq", "gptq", "int", "mxfp4", "nvfp4", "bitsandbytes"]
+    bits: int
+    group: int = 0  # columns that share a scale; 0 for a whole row
+    block_rows: int = 1  # rows that share it
+    scale_bits: float = 32  # with the zero point, where there is one
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str  # as in the checkpoint, below the layer
+    rows: int
+    columns: int = 1
+    split: Split = Split.WHOLE
+    role: Role = Role.OTHER
+    copies: int = 1  # the experts of a layer, or the layers of a tower
+    most_shards: int = 0  # KV heads are repeated, not cut, once there are more GPUs than heads
+    format: Format | None = None
+
+    @property
+    def parameters(self) -> int:
+        return self.rows * self.columns * self.copies
+
+
+@dataclass(frozen=True)
+class KvCache:
+    """Keys and values for each token: all of them, or those of a sliding window or of the present chunk."""
+
+    kv_heads: int
+    elements_per_head: int
+    window: int = 0
+    chunked: bool = False
+
+
+@dataclass(frozen=True)
+class LatentCache:
+    """Multi-head latent attention: one vector for each token, whole on every GPU."""
+
+    elements: int
+    rope_elements: int
+    index_elements: int = 0  # DeepSeek's sparse attention also keeps a key for its indexer
+
+
+@dataclass(frozen=True)
+class StateCache:
+    """Mamba and linear attention: a state of fixed size for each request."""
+
+    kind: Literal["mamba1", "mamba2", "delta"]
+    convolution_elements: int
+    state_elements: int
+    state_is_float32: bool = False
+    groups: int = 0  # like KV heads, repeated once there are more GPUs than groups
+    elements_per_group: int = 0
+
+
+Cache = KvCache | LatentCache | StateCache
+
+
+@dataclass(frozen=True)
+class Part:
+    """The attention or the feed-forward half of a layer."""
+
+    tensors: tuple[Tensor, ...] = ()
+    cache: Cache | None = None
+    must_divide: tuple[tuple[int, str], ...] = ()  # counts that TP must divide, and what they count
+    must_divide_or_repeat: tuple[tuple[int, str], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Equal layers are one object, so that sums over a hundred layers cost as much as over the two or three kinds."""
+
+    tensors: tuple[Tensor, ...]
+    cache: Cache | None
+
+
+@dataclass(frozen=True)
+class Context:
+    """What decides the longest request."""
+
+    positions: int | None
+    rope_type: str = "default"
+    rope_factor: float = 1
+    original_positions: int | None = None
+    rope_table_elements: int = 0
+
+
+@dataclass(frozen=True)
+class Experts:
+    count: int
+    active: int
+    width: int
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    model_type: str
+    hidden_size: int
+    vocabulary: int
+    layers: tuple[Layer, ...]
+    embeddings: tuple[Tensor, ...]
+    head: Tensor
+    is_tied: bool
+    towers: tuple[Tensor, ...]
+    experts: Experts | None
+    context: Context
+    checkpoint_dtype: str
+    quantization: str | None
+    must_divide: tuple[tuple[int, str], ...]
+    must_divide_or_repeat: tuple[tuple[int, str], ...]
+    has_fp8_kv_cache: bool = False
+    overflows_float16: bool = False
+    has_ends_on_every_stage: bool = False
+    supports_pipeline: bool = True
+    draft_layers: int = 0  # in the checkpoint for speculative decoding, and not loaded without it
+    weights_scale: float = 1  # the hub's figure over ours, where they differ
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def distinct_layers(self) -> tuple[Layer, ...]:
+        return tuple(dict.fromkeys(self.layers))
+
+    @cached_property
+    def caches(self) -> tuple[Cache, ...]:
+        return tuple(dict.fromkeys(layer.cache for layer in self.distinct_layers if layer.cache))
+
+    @cached_property
+    def has_state(self) -> bool:
+        return any(isinstance(cache, StateCache) for cache in self.caches)
+
+    @cached_property
+    def formats(self) -> frozenset[Format]:
+        return frozenset(tensor.format for layer in self.distinct_layers for tensor in layer.tensors if tensor.format)
+
+    @cached_property
+    def parameters(self) -> int:
+        ends = (*self.embeddings, *self.towers, *(() if self.is_tied else (self.head,)))
+        return sum(tensor.parameters for tensors in (ends, *(x.tensors for x in self.layers)) for tensor in tensors)

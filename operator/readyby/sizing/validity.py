@@ -1,0 +1,90 @@
+"""What vLLM refuses before memory comes into it: layouts that do not divide the model, and formats a GPU lacks."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from readyby.sizing.engine import Engine
+from readyby.sizing.shape import LatentCache, Role, Split, Tensor
+from readyby.sizing.weights import shard
+
+# From 0.29 vLLM cuts an expert's FP8 blocks finer, down to this.
+_FINEST_FP8_BLOCK = 32
+_LEAST_CAPABILITY = {"fp8": (7, 5), "awq": (7, 5), "int8": (7, 5), "int": (7, 5), "nvfp4": (7, 5), "mxfp4": (8, 0)}
+
+
+@dataclass(frozen=True)
+class Objection:
+    problem: str
+    field: str = "spec.sizing.tensorParallelSize"
+    is_certain: bool = True  # if not, vLLM builds the model but its kernels may refuse it
+
+
+def layout_objection(engine: Engine) -> Objection | None:
+    objections = list(_layout_objections(engine))
+    return next((objection for objection in objections if objection.is_certain), next(iter(objections), None))
+
+
+def gpu_objection(engine: Engine) -> Objection | None:
+    """Why no layout on this GPU can run."""
+    gpu = engine.gpu
+    if gpu.is_before(7, 5) and engine.release >= (0, 20):
+        problem = f"images of vLLM 0.20 and later are built with CUDA 13, which dropped {gpu.name}: name an older one"
+        return Objection(problem, "spec.engine.image", is_certain=False)
+    if gpu.is_before(8, 0) and engine.dtype == "bfloat16":
+        return Objection(f"{gpu.name} has no bfloat16: use auto or float16", "spec.model.dtype")
+    if engine.shape.overflows_float16 and engine.dtype in ("float16", "half"):
+        return Objection("vLLM refuses float16 for this model, which overflows in it: use auto", "spec.model.dtype")
+    if gpu.is_before(8, 0) and engine.has_fp8_kv_cache and not engine.is_v0:
+        return Objection(f"{gpu.name} cannot keep an FP8 KV cache: use auto, or a newer GPU", "spec.model.kvCacheDtype")
+    if gpu.is_before(9, 0) and any(isinstance(x, LatentCache) and x.index_elements for x in engine.shape.caches):
+        return Objection(f"{gpu.name} has no kernel for sparse attention: use Hopper or Blackwell", "spec.gpu.type")
+    for kind in sorted(stored.kind for stored in engine.shape.formats):
+        if gpu.is_before(*_LEAST_CAPABILITY.get(kind, (0, 0))):
+            problem = f"{gpu.name} has no kernel for {kind.upper()} weights: use a newer GPU or another checkpoint"
+            return Objection(problem, "spec.gpu.type")
+        if kind == "int8" and gpu.is_generation(10, 12):
+            problem = f"{gpu.name} has no kernel for INT8 activations: use an FP8 checkpoint"
+            return Objection(problem, "spec.gpu.type", is_certain=False)
+        if kind == "bitsandbytes" and engine.release >= (0, 28):
+            problem = "bitsandbytes is not built into vLLM 0.28 and later: the image needs its plugin"
+            return Objection(problem, "spec.engine.image", is_certain=False)
+    return None
+
+
+def _layout_objections(engine: Engine) -> Iterator[Objection]:
+    shape, ways, stages = engine.shape, engine.tensor_parallel_size, engine.pipeline_parallel_size
+    for count, what in shape.must_divide:
+        if count % ways:
+            yield Objection(f"the model's {count:,} {what} do not divide by {ways}")
+    for count, what in shape.must_divide_or_repeat:
+        if count % ways and ways % count:
+            yield Objection(f"the model's {count} {what} neither divide by {ways} nor repeat evenly over it")
+    if stages > 1 and not shape.supports_pipeline:
+        yield Objection("vLLM has no pipeline parallelism for this model", "spec.sizing.pipelineParallelSize")
+    if stages > len(shape.layers):
+        yield Objection(f"{len(shape.layers)} layers cannot fill {stages} stages", "spec.sizing.pipelineParallelSize")
+    if shape.experts and not engine.options.expert_parallel and shape.experts.width % ways:
+        yield Objection(f"the experts' {shape.experts.width:,} channels do not divide by {ways}")
+    if ways > 1:
+        for layer in shape.distinct_layers:
+            yield from filter(None, (_cuts_a_group(engine, tensor) for tensor in layer.tensors))
+
+
+def _cuts_a_group(engine: Engine, tensor: Tensor) -> Objection | None:
+    """Weights that share a scale must stay on one GPU."""
+    stored, is_expert = tensor.format, tensor.role is Role.EXPERT
+    if stored is None or tensor.split is Split.WHOLE or stored.kind in ("mxfp4", "bitsandbytes"):
+        return None
+    if is_expert and engine.options.expert_parallel:
+        return None
+    _, rows, columns = shard(engine, tensor)
+    size, group = (rows, stored.block_rows) if tensor.split is Split.ROWS else (columns, stored.group)
+    if not group or size % group == 0:
+        return None
+    if is_expert and stored.kind == "fp8" and engine.release >= (0, 29) and math.gcd(size, group) >= _FINEST_FP8_BLOCK:
+        return None
+    name = tensor.name.replace(".0.", ".")
+    cure = "; --enable-expert-parallel keeps experts whole" if is_expert else ""
+    problem = f"each GPU's {size:,} channels of {name} are not whole {stored.kind.upper()} groups of {group}{cure}"
+    return Objection(problem, is_certain=stored.kind in ("fp8", "nvfp4") or (stored.kind != "gptq" and not is_expert))

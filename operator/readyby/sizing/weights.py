@@ -1,0 +1,115 @@
+"""The bytes of weights that each GPU holds."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from readyby.sizing.engine import Engine
+from readyby.sizing.model_facts import SafetensorsTotals
+from readyby.sizing.shape import Role, Shape, Split, Tensor
+from readyby.sizing.units import GIB, divide_up, in_gib, round_up
+
+# MXFP4 expert kernels pad the hidden size and each GPU's share of the width (layers/quantization/mxfp4.py).
+_MXFP4_HIDDEN_MULTIPLE = 256
+_MXFP4_WIDTH_MULTIPLE = {"nvidia": 128, "amd": 256}
+# Biases, norms and the like that the shape leaves out come to less than this.
+_AGREES_WITH_HUB = 0.01
+_WORTH_A_WARNING = 0.05
+
+
+def stage_weights_bytes(engine: Engine) -> tuple[int, ...]:
+    """For each pipeline stage, what vLLM logs as "Model loading took"."""
+    shape, last = engine.shape, engine.pipeline_parallel_size - 1
+    by_layer = {layer: _bytes(engine, layer.tensors) for layer in shape.distinct_layers}
+    extra_by_layer = {layer: _adapter_bytes(engine, layer.tensors) for layer in shape.distinct_layers}
+    rope_table = shape.context.rope_table_elements * engine.element_bytes
+    totals = []
+    for stage, indexes in enumerate(engine.stages):
+        has_head = stage == last or shape.has_ends_on_every_stage
+        has_embeddings = stage == 0 or shape.has_ends_on_every_stage or (has_head and shape.is_tied)
+        ends = (
+            *(shape.embeddings if has_embeddings else ()),
+            *((shape.head,) if has_head and not shape.is_tied else ()),
+            *(shape.towers if engine.has_towers else ()),
+        )
+        layers = shape.layers[indexes.start : indexes.stop]
+        in_layers = sum(map(by_layer.__getitem__, layers)) * shape.weights_scale
+        resident = max(0, in_layers - engine.options.offloaded_gib * GIB) + sum(map(extra_by_layer.__getitem__, layers))
+        totals.append(int(resident + _bytes(engine, ends) * shape.weights_scale + rope_table))
+    return tuple(totals)
+
+
+def active_weights_bytes(engine: Engine) -> int:
+    """What one token reads on its way through all stages, on one GPU of each: the experts it visits, and no table."""
+    shape = engine.shape
+    share = shape.experts.active / shape.experts.count if shape.experts else 1
+    by_layer = {
+        layer: sum(_bytes(engine, [x]) * (share if x.role is Role.EXPERT else 1) for x in layer.tensors)
+        for layer in shape.distinct_layers
+    }
+    return int((sum(map(by_layer.__getitem__, shape.layers)) + _bytes(engine, [shape.head])) * shape.weights_scale)
+
+
+def checked_against_hub(shape: Shape, totals: SafetensorsTotals | None, *, is_quantized: bool) -> Shape:
+    """Scales the weights to the checkpoint's real size, where that is not what the config implies."""
+    # A 16-bit model may be stored in 32 bits, and the hub counts packed weights in more than one way.
+    real = totals and (totals.file_bytes if is_quantized else totals.parameters)
+    if not real:
+        return shape
+
+    def size(tensors: Iterable[Tensor]) -> float:
+        return sum(x.copies * _stored_bytes(x, x.rows, x.columns, 2) if is_quantized else x.parameters for x in tensors)
+
+    head, in_layers = size([shape.head]), [size(layer.tensors) for layer in shape.layers]
+    loaded = size(shape.embeddings) + size(shape.towers) + sum(in_layers) + (0 if shape.is_tied else head)
+    # A checkpoint may also hold what vLLM does not load: a second copy of a tied head, and draft layers left wide.
+    widest = max(sum(x.parameters for x in layer.tensors) for layer in shape.distinct_layers) * (1 + is_quantized)
+    at_most = loaded + (head if shape.is_tied else 0) + shape.draft_layers * (widest + 2 * head)
+    scale = real / min(max(real, loaded), at_most)
+    if abs(scale - 1) <= _AGREES_WITH_HUB:
+        return shape
+    figure = in_gib(real) if is_quantized else f"{real / 1e9:.2f} billion parameters"
+    warning = (
+        f"The checkpoint holds {figure}, {scale - 1:+.0%} on what its config implies; the plan follows the former."
+    )
+    warnings = (warning,) if abs(scale - 1) > _WORTH_A_WARNING else ()
+    return replace(shape, weights_scale=scale, warnings=(*shape.warnings, *warnings))
+
+
+def shard(engine: Engine, tensor: Tensor) -> tuple[int, int, int]:
+    """The copies, rows and columns of a tensor that one GPU holds."""
+    ways = engine.tensor_parallel_size
+    if tensor.role is Role.EXPERT and engine.options.expert_parallel:
+        return divide_up(tensor.copies, ways), tensor.rows, tensor.columns
+    ways = min(ways, tensor.most_shards or ways)
+    return (
+        tensor.copies,
+        divide_up(tensor.rows, ways if tensor.split is Split.ROWS else 1),
+        divide_up(tensor.columns, ways if tensor.split is Split.COLUMNS else 1),
+    )
+
+
+def _bytes(engine: Engine, tensors: Iterable[Tensor]) -> float:
+    total = 0.0
+    for tensor in tensors:
+        copies, rows, columns = shard(engine, tensor)
+        if tensor.role is Role.EXPERT and tensor.format and tensor.format.kind == "mxfp4":
+            multiples = _MXFP4_WIDTH_MULTIPLE.get(engine.gpu.vendor, 1), _MXFP4_HIDDEN_MULTIPLE
+            rows, columns = map(round_up, (rows, columns), multiples if tensor.split is Split.ROWS else multiples[::-1])
+        total += copies * _stored_bytes(tensor, rows, columns, engine.element_bytes)
+    return total
+
+
+def _stored_bytes(tensor: Tensor, rows: int, columns: int, element_bytes: int) -> float:
+    if (stored := tensor.format) is None:
+        return rows * columns * element_bytes
+    scales = divide_up(rows, stored.block_rows) * divide_up(columns, stored.group or columns)
+    return (rows * columns * stored.bits + scales * stored.scale_bits) / 8
+
+
+def _adapter_bytes(engine: Engine, tensors: Iterable[Tensor]) -> int:
+    """vLLM sets aside two thin matrices beside each projection, for every LoRA slot."""
+    if not engine.options.has_lora:
+        return 0
+    shards = (shard(engine, tensor) for tensor in tensors if tensor.role in (Role.LINEAR, Role.EXPERT))
+    elements = sum(copies * (rows + columns) for copies, rows, columns in shards)
+    return elements * engine.options.lora_rank * engine.options.lora_count * engine.element_bytes

@@ -1,0 +1,74 @@
+"""Finds a model's config.json: in a ConfigMap, a local folder, the hub, or the built-in table, in that order."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from readyby.api.errors import SpecError, UnavailableError
+from readyby.api.model import ModelSpec
+from readyby.api.reasons import Reason
+from readyby.sizing.model_facts import MAX_CONFIG_BYTES, ModelFacts, parse_config
+from readyby.sources.hub import GatedError, Hub, NotOnHubError, is_hub_id
+from readyby.sources.models_built_in import built_in_config
+
+_DEFAULT_ENDPOINT = "https://huggingface.co"
+_HUB_SECONDS = 20
+# The table has the answer anyway; the hub would add only the commit.
+_HUB_SECONDS_WHEN_BUILT_IN = 3
+_OTHER_WAYS = "give its config.json with spec.model.configMapRef, or name a model of its shape in spec.model.sizeAs"
+
+
+class ModelSource:
+    """Safe to share between threads and tenants."""
+
+    def __init__(self, model_dir: Path | None = None, offline: bool = False, endpoint: str | None = None) -> None:
+        self._model_dir = model_dir
+        is_offline = offline or os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE")
+        self._hub = None if is_offline else Hub(endpoint or os.environ.get("HF_ENDPOINT") or _DEFAULT_ENDPOINT)
+
+    def fetch(self, model: ModelSpec, *, token: str | None = None, config_json: str | None = None) -> ModelFacts:
+        """`config_json` is configMapRef's content. Raises SpecError, or UnavailableError if a retry may help."""
+        if model.config_map_ref:
+            origin, field = f"ConfigMap {model.config_map_ref.name}", "spec.model.configMapRef"
+            if config_json is None:
+                raise SpecError(Reason.UNKNOWN_MODEL, field, f"{origin} has no key config.json")
+            return ModelFacts(parse_config(config_json, f"config.json in {origin}", field), origin)
+        if model.size_as:
+            # The revision is the fine-tune's, and the other model's commit means nothing to the pods.
+            return replace(self._find(model.size_as, "main", token, "spec.model.sizeAs"), commit=None)
+        return self._find(model.name, model.revision, token, "spec.model.name")
+
+    def _find(self, name: str, revision: str, token: str | None, field: str) -> ModelFacts:
+        if facts := self._from_folder(name, field):
+            return facts
+        if not is_hub_id(name):
+            kind = "a path inside the pod, which cannot be read from here" if name.startswith("/") else "not a hub id"
+            raise SpecError(Reason.UNKNOWN_MODEL, field, f"{name} is {kind}: {_OTHER_WAYS}")
+        config = built_in_config(name)
+        if self._hub is None:
+            if config is None:
+                looked = "--model-dir or the built-in table" if self._model_dir else "the built-in table"
+                problem = f"{name} is not in {looked}, and the hub is turned off: check the name, or {_OTHER_WAYS}"
+                raise SpecError(Reason.UNKNOWN_MODEL, field, problem)
+            return ModelFacts(config, "the built-in table")
+        try:
+            return self._hub.fetch(name, revision, token, field, _HUB_SECONDS_WHEN_BUILT_IN if config else _HUB_SECONDS)
+        except (UnavailableError, GatedError, NotOnHubError) as error:
+            if config is None:
+                raise
+            warnings = (f"Pods may fail to download it: {error.problem}.",) if isinstance(error, SpecError) else ()
+            return ModelFacts(config, "the built-in table", warnings=warnings)
+
+    def _from_folder(self, name: str, field: str) -> ModelFacts | None:
+        # Links are the administrator's to make (a mounted ConfigMap is all links), so only the name is confined.
+        if self._model_dir is None or name.startswith("/") or ".." in name.split("/"):
+            return None
+        path = self._model_dir / name / "config.json"
+        try:
+            if not path.is_file():
+                return None
+            with path.open("rb") as file:
+                content = file.read(MAX_CONFIG_BYTES + 1)
+        except OSError as error:
+            raise SpecError(Reason.UNKNOWN_MODEL, field, f"cannot read {path}: {error.strerror}") from None
+        return ModelFacts(parse_config(content, str(path), field), str(path))
