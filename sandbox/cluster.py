@@ -7,13 +7,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import yaml
 
-from sandbox.api import Object, is_ready
+from sandbox.api import NotFound, Object, is_ready
 from sandbox.control_plane import ControlPlane
 from sandbox.folder import claim_folder
 from sandbox.network import LOOPBACK, Network, accepts, answers, unprivileged
@@ -213,6 +213,9 @@ class Sandbox:
 
     def delete_namespace(self, name: str) -> None:
         """Returns once its GPUs are free, without draining; Kubernetes removes the rest in its own time."""
+        # First, or an operator would go on trying to repair them in a namespace that refuses it.
+        with suppress(NotFound):
+            self.api.delete("LLMDeployment", namespace=name)
         # A terminating namespace admits no new pod.
         self.api.delete("Namespace", name)
         self.api.delete("Pod", namespace=name, grace_seconds=0)

@@ -60,7 +60,7 @@ class Agent:
                 runner, address, _ = self._running[uid]
                 if runner.takes_connections:
                     yield pod, address
-            elif is_ready(pod):  # its node is dead, and Kubernetes has yet to notice
+            elif is_ready(pod) and "podIP" in pod["status"]:  # its node is dead, and Kubernetes has yet to notice
                 yield pod, pod["status"]["podIP"]
 
     def _pod_changed(self, pod: Object) -> None:
