@@ -26,7 +26,8 @@ In another terminal:
 A Service answers on its cluster IP, once one of its pods is Ready:
 
   kubectl get services
-  curl http://CLUSTER-IP:8000/v1/completions -H 'Content-Type: application/json' -d '{{"prompt": "Hello", "max_tokens": 8}}'
+  curl http://CLUSTER-IP:8000/v1/completions \\
+    -H 'Content-Type: application/json' -d '{{"prompt": "Hello", "max_tokens": 8}}'
 
 Prometheus  {prometheus}
 Logs        {logs}

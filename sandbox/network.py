@@ -72,8 +72,8 @@ def accepts(address: str, port: int) -> bool:
 
 
 def answers(url: str) -> bool:
-    """Whether a GET succeeds."""
+    """Whether a GET on a new connection succeeds."""
     try:
-        return urllib3.request("GET", url, timeout=5, retries=False).status == 200
+        return urllib3.request("GET", url, headers={"Connection": "close"}, timeout=5, retries=False).status == 200
     except urllib3.exceptions.HTTPError:
         return False
