@@ -18,6 +18,7 @@ class Settings:
     run_seconds: float = math.inf
     warm_up_seconds: float = 10
     kv_tokens: float = 0
+    model_dir: str = ""
     # Chosen so that a replica meets 2.5 s to the first token and 100 ms a token at up to five requests a second,
     # of 1,150 input and 240 output tokens.
     step_milliseconds: float = 10

@@ -14,18 +14,19 @@ DEFAULT_RELEASE: Release = (0, 33, 0)
 _IGNORED_OPTIONS = """
     additional-config all2all-backend allowed-headers allowed-local-media-path allowed-methods allowed-origins
     api-server-count attention-backend attention-config chat-template chat-template-content-format code-revision
-    compilation-config config-format convert cpu-offload-gb custom-histogram-buckets data-parallel-address
+    compilation-config config config-format convert cpu-offload-gb custom-histogram-buckets data-parallel-address
     data-parallel-backend data-parallel-rpc-port data-parallel-size-local data-parallel-start-rank
     decode-context-parallel-size default-chat-template-kwargs disable-access-log-for-endpoints
     distributed-executor-backend distributed-timeout-seconds download-dir eplb-config generation-config hf-config-path
     hf-overrides hf-token host kv-events-config kv-offloading-backend kv-offloading-size kv-transfer-config
-    limit-mm-per-prompt load-format long-prefill-token-threshold lora-dtype mamba-cache-dtype mamba-cache-mode
-    mamba-ssm-cache-dtype master-addr master-port max-cpu-loras max-cudagraph-capture-size max-log-len max-logprobs
-    max-lora-rank max-loras max-num-active-seqs media-io-kwargs middleware mm-encoder-tp-mode mm-processor-cache-gb
-    mm-processor-kwargs model-impl model-loader-extra-config moe-backend optimization-level otlp-traces-endpoint
-    override-generation-config performance-mode prefix-caching-hash-algo reasoning-parser response-role revision
-    root-path runner safetensors-load-strategy seed speculative-config stream-interval structured-outputs-config
-    swap-space tokenizer tokenizer-mode tokenizer-revision tool-call-parser tool-parser-plugin uvicorn-log-level
+    limit-mm-per-prompt load-format long-prefill-token-threshold lora-dtype mamba-block-size mamba-cache-dtype
+    mamba-cache-mode mamba-ssm-cache-dtype master-addr master-port max-cpu-loras max-cudagraph-capture-size max-log-len
+    max-logprobs max-lora-rank max-loras max-num-active-seqs media-io-kwargs middleware mm-encoder-tp-mode
+    mm-processor-cache-gb mm-processor-kwargs model-impl model-loader-extra-config moe-backend offload-group-size
+    optimization-level otlp-traces-endpoint override-generation-config performance-mode prefix-caching-hash-algo
+    quantization-config reasoning-parser response-role revision root-path runner safetensors-load-strategy seed
+    spec-method spec-model spec-tokens speculative-config stream-interval structured-outputs-config swap-space tokenizer
+    tokenizer-mode tokenizer-revision tool-call-parser tool-parser-plugin uvicorn-log-level
 """
 _IGNORED_SWITCHES = """
     allow-credentials async-scheduling calculate-kv-scales disable-cascade-attn disable-custom-all-reduce
@@ -45,6 +46,10 @@ _SHORT = {
     "quantization": "-q",
     "optimization-level": "-O",
     "compilation-config": "-cc",
+    "speculative-config": "-sc",
+    "attention-config": "-ac",
+    "nnodes": "-n",
+    "node-rank": "-r",
 }
 _ADDED_IN: dict[str, Release] = {
     "kv-cache-memory-bytes": (0, 10, 2),
@@ -80,6 +85,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "served-model-name": {"nargs": "+"},
     "lora-modules": {"nargs": "+", "default": []},
     "api-key": {"nargs": "+"},
+    "cudagraph-capture-sizes": {"nargs": "+"},
+    "kv-cache-dtype-skip-layers": {"nargs": "+"},
     "dtype": {"default": "auto", "choices": ["auto", "half", "float16", "bfloat16", "float", "float32"]},
     "quantization": {},
     "kv-cache-dtype": {"default": "auto"},
@@ -120,7 +127,7 @@ def parse(arguments: Sequence[str], release: Release = DEFAULT_RELEASE) -> argpa
 
 def _normalise(argument: str) -> str:
     """vLLM takes underscores for dashes, and `--json-flag.key` for one key of a JSON value."""
-    if not argument.startswith(("--", "-cc.")):
+    if not argument.startswith(("--", "-cc.", "-sc.", "-ac.")):
         return argument
     name, equals, value = argument.partition("=")
     return name.partition(".")[0].replace("_", "-") + equals + value

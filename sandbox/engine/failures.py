@@ -1,5 +1,8 @@
 """The ways in which vLLM dies, in the words by which an operator tells them apart."""
 
+# Llama 3 8B's, to give a made-up failure plausible figures.
+_GIB_PER_TOKEN = 2**-13
+
 
 class EngineFailure(Exception):
     """The engine logs this and exits with status 1."""
@@ -27,11 +30,11 @@ def no_cache_blocks() -> EngineFailure:
     return EngineFailure("ValueError: No available memory for the cache blocks.")
 
 
-def context_does_not_fit(max_model_len: int, cache_tokens: int, gib_per_token: float) -> EngineFailure:
+def context_does_not_fit(max_model_len: int, cache_tokens: int) -> EngineFailure:
     return EngineFailure(
         f"ValueError: To serve at least one request with the model's max seq len ({max_model_len}), "
-        f"({max_model_len * gib_per_token:.2f} GiB KV cache is needed, which is larger than the available KV cache "
-        f"memory ({cache_tokens * gib_per_token:.2f} GiB). Based on the available memory, the estimated maximum model "
+        f"({max_model_len * _GIB_PER_TOKEN:.2f} GiB KV cache is needed, which is larger than the available KV cache "
+        f"memory ({cache_tokens * _GIB_PER_TOKEN:.2f} GiB). Based on the available memory, the estimated maximum model "
         f"length is {cache_tokens}."
     )
 

@@ -1,21 +1,44 @@
-"""How much KV cache a model leaves on a node's GPUs."""
+"""How much KV cache a model leaves on a node's GPUs, by Readyby's own estimate."""
 
 from argparse import Namespace
 from dataclasses import dataclass
+from pathlib import Path
 
+from readyby.api.errors import SpecError
+from readyby.api.model import ModelSpec
+from readyby.sizing import releases
+from readyby.sizing.config import NotUnderstoodError
+from readyby.sizing.gpus import known_gpu
+from readyby.sizing.startup import predict_startup
+from readyby.sources.models import ModelSource
 from sandbox.container import Launch
 from sandbox.engine.arguments import Release
+
+# For a model or GPU that Readyby does not know: about the figures of an 8B model on an H100.
+_GPU_MIB = 81_559
+_CACHE_TOKENS = 400_000
+_MODEL_LIMIT = 32_768
 
 
 @dataclass(frozen=True)
 class Memory:
-    """The defaults, for a model of unknown shape, are about those of an 8B model on an H100."""
-
     gpu_gib: float
-    cache_tokens: int = 400_000
-    gib_per_token: float = 2**-13
-    model_limit: int = 32_768
+    max_model_len: int
+    cache_tokens: int = _CACHE_TOKENS
+    error: str | None = None
+    is_estimated: bool = False
 
 
-def estimate_memory(arguments: Namespace, launch: Launch, release: Release, utilization: float) -> Memory:
-    return Memory(int(launch.node_labels.get("nvidia.com/gpu.memory", 81_559)) / 1024)
+def estimate_memory(arguments: Namespace, launch: Launch, release: Release) -> Memory:
+    asked = max(arguments.max_model_len or 0, 0)
+    unknown = Memory(int(launch.node_labels.get("nvidia.com/gpu.memory", _GPU_MIB)) / 1024, asked or _MODEL_LIMIT)
+    gpu = known_gpu(launch.node_labels.get("nvidia.com/gpu.product", ""))
+    if not (gpu and launch.gpus):
+        return unknown
+    folder = launch.settings.model_dir
+    try:
+        facts = ModelSource(Path(folder) if folder else None, offline=True).fetch(ModelSpec(name=arguments.model))
+        startup = predict_startup(facts.config, gpu, releases.Release(release), launch.command[2:], launch.env)
+    except (SpecError, NotUnderstoodError, ValueError):
+        return unknown
+    return Memory(gpu.memory_gib, startup.engine.max_model_len, startup.kv_cache_tokens, startup.error, True)

@@ -20,7 +20,7 @@ class Configuration:
     utilization: float
     gpu_gib: float
     max_model_len: int
-    blocks: int
+    cache_tokens: int
     block_size: int
     max_sequences: int
     max_batched_tokens: int
@@ -28,36 +28,28 @@ class Configuration:
     run_time_failure: str
 
     @property
-    def cache_tokens(self) -> int:
-        return self.blocks * self.block_size
+    def blocks(self) -> int:
+        # A hybrid model's reported tokens are rounded down, and can fall just short of the request that it holds.
+        return max(self.cache_tokens // self.block_size, -(-self.max_model_len // self.block_size) + 1)
 
 
 def configure(arguments: Namespace, launch: Launch, release: Release) -> Configuration:
     _check(arguments, launch.gpus)
     settings, labels = launch.settings, launch.node_labels
     utilization = arguments.gpu_memory_utilization or _default_utilization(release)
-    memory = estimate_memory(arguments, launch, release, utilization)
+    memory = estimate_memory(arguments, launch, release)
     is_large = memory.gpu_gib >= _LARGE_GPU_GIB and "A100" not in labels.get("nvidia.com/gpu.product", "")
     max_sequences = arguments.max_num_seqs or (1024 if is_large else 256)
 
     failure = settings.fail if utilization > settings.fail_above_utilization else ""
     if failure and failure not in RUN_TIME_FAILURES:
-        raise _forced(failure, memory, utilization, arguments.max_model_len or memory.model_limit, max_sequences)
-
-    blocks = arguments.num_gpu_blocks_override or int(settings.kv_tokens or memory.cache_tokens) // arguments.block_size
-    if blocks < 2:
-        raise failures.no_cache_blocks()
-    usable_tokens = (blocks - 1) * arguments.block_size
-    max_model_len = arguments.max_model_len or memory.model_limit
-    if max_model_len < 0:
-        max_model_len = min(memory.model_limit, usable_tokens)
-    if max_model_len > usable_tokens:
-        raise failures.context_does_not_fit(max_model_len, usable_tokens, memory.gib_per_token)
+        raise _forced(failure, memory, utilization, max_sequences)
+    cache_tokens, max_model_len = _size_cache(arguments, memory, int(settings.kv_tokens))
     return Configuration(
         utilization=utilization,
         gpu_gib=memory.gpu_gib,
         max_model_len=max_model_len,
-        blocks=blocks,
+        cache_tokens=cache_tokens,
         block_size=arguments.block_size,
         max_sequences=max_sequences,
         max_batched_tokens=arguments.max_num_batched_tokens or (8192 if is_large else 2048),
@@ -81,6 +73,21 @@ def cache_config_labels(arguments: Namespace, configuration: Configuration, rele
     return {name: str(value) for name, value in labels.items()}
 
 
+def _size_cache(arguments: Namespace, memory: Memory, forced_tokens: int) -> tuple[int, int]:
+    """The cache's tokens, and the longest request."""
+    if memory.is_estimated and not forced_tokens:
+        if memory.error:
+            raise EngineFailure(memory.error)
+        return memory.cache_tokens, memory.max_model_len
+    blocks = arguments.num_gpu_blocks_override or (forced_tokens or memory.cache_tokens) // arguments.block_size
+    if blocks < 2:
+        raise failures.no_cache_blocks()
+    usable_tokens = (blocks - 1) * arguments.block_size
+    if memory.max_model_len > usable_tokens and arguments.max_model_len != -1:
+        raise failures.context_does_not_fit(memory.max_model_len, usable_tokens)
+    return blocks * arguments.block_size, min(memory.max_model_len, usable_tokens)
+
+
 def _default_utilization(release: Release) -> float:
     return 1.0 if release >= (0, 34, 0) else 0.92 if release >= (0, 20, 0) else 0.9
 
@@ -99,14 +106,13 @@ def _check(arguments: Namespace, gpus: int) -> None:
         raise EngineFailure(f"ValueError: World size ({ranks}) is larger than the number of available GPUs ({gpus}).")
 
 
-def _forced(name: str, memory: Memory, utilization: float, max_model_len: int, max_sequences: int) -> EngineFailure:
-    total_gib = memory.gpu_gib
-    max_model_len = max_model_len if max_model_len > 0 else memory.model_limit
+def _forced(name: str, memory: Memory, utilization: float, max_sequences: int) -> EngineFailure:
+    total_gib, max_model_len = memory.gpu_gib, memory.max_model_len
     known = {
         "free-memory": failures.too_little_free_memory(total_gib * (utilization - 0.02), total_gib, utilization),
         "weights": failures.weights_do_not_fit(total_gib),
         "no-cache": failures.no_cache_blocks(),
-        "context": failures.context_does_not_fit(max_model_len, max_model_len // 2, memory.gib_per_token),
+        "context": failures.context_does_not_fit(max_model_len, max_model_len // 2),
         "model-limit": failures.beyond_model_limit(max_model_len, max_model_len // 2),
         "sampler": failures.sampler_out_of_memory(max_sequences),
         "mamba": failures.too_few_mamba_blocks(max_sequences),

@@ -7,6 +7,7 @@ import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from readyby.sources.models_built_in import built_in_config
 from sandbox.container import Launch
 from sandbox.engine.container import Engine
 from sandbox.network import Network
@@ -201,6 +202,26 @@ async def test_a_run_time_failure_strikes_only_above_its_utilization(vllm):
 async def test_a_start_that_cannot_work_dies_in_vllms_words(vllm, flags, options, status, message):
     exit_status, log = await vllm.fails(*flags, **options)
     assert exit_status == status and message in log
+
+
+async def test_the_cache_follows_the_model_its_layout_and_the_gpu(vllm):
+    llama = {"model": "meta-llama/Llama-3.1-70B-Instruct", "gpus": 4}
+    status, log = await vllm.fails("--max-model-len=32768", **llama)
+    assert status == 1 and "not enough GPU memory" in log
+    status, log = await vllm.fails("--max-model-len=131072", "-tp", "2", **llama)
+    assert status == 1 and "KV cache is needed, which is larger than" in log
+    await vllm.start("--max-model-len=32768", "-tp", "4", **llama)
+    (info,) = await vllm.samples("vllm:cache_config_info")
+    # About 38 GiB is left on each GPU, at 80 KiB a token.
+    assert int(info.labels["kv_cache_size_tokens"]) == pytest.approx(500_000, rel=0.1)
+
+
+async def test_a_shape_can_come_from_a_folder(vllm, tmp_path):
+    (tmp_path / "mine").mkdir()
+    config = built_in_config("meta-llama/Llama-3.1-8B-Instruct") | {"max_position_embeddings": 2048}
+    (tmp_path / "mine/config.json").write_text(json.dumps(config))
+    status, log = await vllm.fails("--max-model-len=4096", model="mine", model_dir=str(tmp_path))
+    assert status == 1 and "is greater than the derived max_model_len" in log
 
 
 async def test_flags_are_read_in_all_of_vllms_spellings(vllm):
