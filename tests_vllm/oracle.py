@@ -19,7 +19,12 @@ import torch
 
 def pretend_gpu(name, major, minor, gib):
     properties = types.SimpleNamespace(
-        name=name, major=major, minor=minor, total_memory=int(gib * 2**30), multi_processor_count=132, is_integrated=False
+        name=name,
+        major=major,
+        minor=minor,
+        total_memory=int(gib * 2**30),
+        multi_processor_count=132,
+        is_integrated=False,
     )
     torch.cuda.get_device_capability = lambda *_, **__: (major, minor)
     torch.cuda.get_device_name = lambda *_, **__: name
@@ -93,12 +98,16 @@ def plan_cache(config, free_bytes):
         resolve_kv_cache_layout(config, layouts, [spec for stage in specs for spec in stage.values()])
         groups = kv_cache_planning.get_global_kv_cache_groups(config, specs)
         caches = kv_cache_planning.get_kv_cache_configs(config, specs, [free_bytes] * len(specs), groups)
-        tokens, _ = kv_cache_utils.get_kv_cache_capacity(config, kv_cache_utils.generate_scheduler_kv_cache_config(caches))
+        tokens, _ = kv_cache_utils.get_kv_cache_capacity(
+            config, kv_cache_utils.generate_scheduler_kv_cache_config(caches)
+        )
     return {
         "tokens": tokens,
         "blocks": caches[0].num_blocks,
         "parameter_bytes": parameter_bytes,
-        "groups": [f"{len(x.layer_names)} x {type(x.kv_cache_spec).__name__}({x.kv_cache_spec.block_size})" for x in groups],
+        "groups": [
+            f"{len(x.layer_names)} x {type(x.kv_cache_spec).__name__}({x.kv_cache_spec.block_size})" for x in groups
+        ],
     }
 
 

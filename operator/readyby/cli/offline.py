@@ -23,14 +23,14 @@ def size_offline(resource: LLMDeployment, manifests: Manifests, model_dir: Path 
 
 
 def fetch_model(resource: LLMDeployment, manifests: Manifests, model_dir: Path | None) -> ModelFacts | None:
-    """None for a model that cannot be found but runs on its pins. The hub token is the user's HF_TOKEN."""
+    """None for a model that cannot be found but runs on its pins."""
     spec = resource.spec
     if spec.model is None:
         return None
     config_json = manifests.config_json(resource)
     try:
         return _source(model_dir, os.environ.get("HF_HUB_OFFLINE"), os.environ.get("HF_ENDPOINT")).fetch(
-            spec.model, token=os.environ.get("HF_TOKEN"), config_json=config_json
+            spec.model, config_json=config_json
         )
     except (SpecError, UnavailableError) as error:
         is_missing = error.reason in (Reason.UNKNOWN_MODEL, Reason.HUB_UNAVAILABLE)
@@ -44,4 +44,4 @@ def _source(model_dir: Path | None, *_settings: str | None) -> ModelSource:
     """One for all the manifests, so that a dead network is waited for once."""
     if model_dir is not None and not model_dir.is_dir():
         raise InputError(f"--model-dir: {model_dir} is not a folder")
-    return ModelSource(model_dir)
+    return ModelSource(model_dir, use_login=True)

@@ -12,7 +12,7 @@ from readyby.sizing.units import in_gib
 from readyby.sizing.validity import gpu_objection, layout_objection
 
 
-def cautions(problem: Problem, trial: Trial, fits: bool) -> Iterator[str]:
+def cautions(problem: Problem, trial: Trial) -> Iterator[str]:
     engine = trial.memory.engine
     yield from problem.facts.warnings
     yield from problem.shape.warnings
@@ -20,8 +20,6 @@ def cautions(problem: Problem, trial: Trial, fits: bool) -> Iterator[str]:
         yield f"vLLM may refuse to start: {objection.problem}."
     yield from layout_cautions(trial.layout, problem.hardware, problem.release)
     yield from _model_cautions(problem, trial)
-    if fits:
-        yield from _memory_cautions(problem, trial)
 
 
 def layout_cautions(layout: Layout, hardware: Hardware, release: Release) -> Iterator[str]:
@@ -47,7 +45,7 @@ def _model_cautions(problem: Problem, trial: Trial) -> Iterator[str]:
         yield f"{engine.gpu.name} only stores these weights narrow and computes in 16 bits, so prompts are no faster."
 
 
-def _memory_cautions(problem: Problem, trial: Trial) -> Iterator[str]:
+def memory_cautions(problem: Problem, trial: Trial) -> Iterator[str]:
     memory, engine = trial.memory, trial.memory.engine
     if engine.max_model_len < (wanted := problem.lengths()[0]):
         yield (

@@ -12,7 +12,7 @@ from readyby.api.reasons import Reason
 from readyby.api.resource import Spec
 from readyby.sizing import wording
 from readyby.sizing.architecture.reader import read_shape
-from readyby.sizing.cautions import cautions, layout_cautions
+from readyby.sizing.cautions import cautions, layout_cautions, memory_cautions
 from readyby.sizing.config import NotUnderstoodError
 from readyby.sizing.flags import refuse_managed
 from readyby.sizing.hardware import Hardware, resolve_hardware
@@ -188,7 +188,12 @@ def _sized(setting: _Setting, working: Working, with_ways_out: bool) -> Sizing:
         offloaded_gib=setting.options.offloaded_gib,
         has_towers=memory.engine.has_towers,
     )
-    warnings = (*setting.warnings, *cautions(problem, trial, fits), *host_warnings)
+    warnings = (
+        *setting.warnings,
+        *cautions(problem, trial),
+        *(memory_cautions(problem, trial) if fits else ()),
+        *host_warnings,
+    )
     promised = memory.pool.reported_tokens(trial.load.blocks - memory.pool.reserved_blocks)
     plan = _plan(setting, layout).model_copy(update=dict(_estimates(trial)))
     return Sizing(

@@ -29,7 +29,7 @@ def gpu_objection(engine: Engine) -> Objection | None:
     """Why no layout on this GPU can run."""
     gpu = engine.gpu
     if gpu.is_before(7, 5) and engine.release >= (0, 20):
-        problem = f"images of vLLM 0.20 and later are built with CUDA 13, which dropped {gpu.name}: name an older one"
+        problem = "images of vLLM 0.20 and later are built with CUDA 13, which dropped Volta GPUs: name an older one"
         return Objection(problem, "spec.engine.image", is_certain=False)
     if gpu.is_before(8, 0) and engine.dtype == "bfloat16":
         return Objection(f"{gpu.name} has no bfloat16: use auto or float16", "spec.model.dtype")

@@ -21,7 +21,11 @@ _OTHER_WAYS = "give its config.json with spec.model.configMapRef, or name a mode
 class ModelSource:
     """Safe to share between threads and tenants."""
 
-    def __init__(self, model_dir: Path | None = None, offline: bool = False, endpoint: str | None = None) -> None:
+    def __init__(
+        self, model_dir: Path | None = None, offline: bool = False, endpoint: str | None = None, use_login: bool = False
+    ) -> None:
+        """`use_login` is for a person's own commands: it falls back on HF_TOKEN or `hf auth login`."""
+        self._use_login = use_login
         self._model_dir = model_dir
         is_offline = offline or os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE")
         self._hub = None if is_offline else Hub(endpoint or os.environ.get("HF_ENDPOINT") or _DEFAULT_ENDPOINT)
@@ -51,6 +55,8 @@ class ModelSource:
                 problem = f"{name} is not in {looked}, and the hub is turned off: check the name, or {_OTHER_WAYS}"
                 raise SpecError(Reason.UNKNOWN_MODEL, field, problem)
             return ModelFacts(config, "the built-in table")
+        if self._use_login:
+            token = token or _login_token()
         try:
             return self._hub.fetch(name, revision, token, field, _HUB_SECONDS_WHEN_BUILT_IN if config else _HUB_SECONDS)
         except (UnavailableError, GatedError, NotOnHubError) as error:
@@ -65,10 +71,23 @@ class ModelSource:
             return None
         path = self._model_dir / name / "config.json"
         try:
-            if not path.is_file():
-                return None
-            with path.open("rb") as file:
-                content = file.read(MAX_CONFIG_BYTES + 1)
+            is_there = path.is_file()
         except OSError as error:
             raise SpecError(Reason.UNKNOWN_MODEL, field, f"cannot read {path}: {error.strerror}") from None
-        return ModelFacts(parse_config(content, str(path), field), str(path))
+        return read_config_file(path, field) if is_there else None
+
+
+def read_config_file(path: Path, field: str) -> ModelFacts:
+    """Raises SpecError, which names `field`."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise SpecError(Reason.UNKNOWN_MODEL, field, f"cannot read {path}: {error.strerror}") from None
+    return ModelFacts(parse_config(content, str(path), field), str(path))
+
+
+def _login_token() -> str | None:
+    from huggingface_hub import get_token  # only here: it is slow to import, and the operator never needs it
+
+    return get_token()

@@ -1,0 +1,86 @@
+"""`readyby plan`."""
+
+import json
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from readyby.api.errors import InputError
+from readyby.cli.documents import read_manifests
+from readyby.cli.plan_items import PlanItem, Question, answer, plan_item
+from readyby.cli.plan_json import to_json
+from readyby.cli.plan_text import print_comparison, print_items
+
+
+def plan(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="FILE...", help="Manifests, folders of them, or - for standard input."),
+    ] = None,
+    model_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder of <hub id>/config.json, asked before the hub.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Show the schedule from this time, such as 2027-01-04T08:00Z.")
+    ] = None,
+    output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="The format.")] = "text",
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="M", help="In place of a manifest: a hub id, or a local folder or config.json."),
+    ] = None,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="G", help="With --model: the GPU. Unset: compare them all.")
+    ] = None,
+    concurrent_requests: Annotated[int | None, typer.Option(help="With --model: requests to hold at once.")] = None,
+    tokens_per_request: Annotated[int | None, typer.Option(help="With --model: input plus output of each.")] = None,
+    max_model_len: Annotated[int | None, typer.Option(help="With --model: the longest request.")] = None,
+    quantization: Annotated[str | None, typer.Option(help="With --model: such as fp8 or awq.")] = None,
+    kv_cache_dtype: Annotated[str | None, typer.Option(help="With --model: auto or fp8.")] = None,
+) -> None:
+    """Show the GPUs, memory and schedule of each deployment, with no cluster."""
+    moment = _moment(at)
+    question = Question(
+        model, gpu, concurrent_requests, tokens_per_request, max_model_len, quantization, kv_cache_dtype
+    )
+    if files and question != Question():
+        raise InputError("give manifests, or --model and its options, not both")
+    if files:
+        manifests = read_manifests(files)
+        items = [plan_item(resource, manifests, model_dir, moment) for resource in manifests.resources]
+    elif model:
+        items = answer(question, model_dir, moment)
+    else:
+        raise InputError("give a manifest, or name a model: readyby plan --model meta-llama/Llama-3.1-8B-Instruct")
+
+    is_comparison = not files and gpu is None
+    if output == "json":
+        print(json.dumps(to_json(items), indent=2))
+    else:
+        (print_comparison if is_comparison else print_items)(items)
+    _exit_if_unmet(items, is_comparison=is_comparison, is_named=bool(files))
+
+
+def _moment(text: str | None) -> datetime:
+    if text is None:
+        return datetime.now(UTC)
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"--at: {text!r} is not a time such as 2027-01-04T08:00:00Z") from None
+    if not 1971 <= moment.year <= 2999:
+        raise InputError(f"--at: {text!r} is not between 1971 and 2999")
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _exit_if_unmet(items: list[PlanItem], *, is_comparison: bool, is_named: bool) -> None:
+    if is_comparison:
+        failures = ["no GPU type holds this model and load"] if all(item.failure for item in items) else []
+    else:
+        failures = [f"{item.name}: {item.failure}" if is_named else item.failure for item in items if item.failure]
+    for failure in failures:
+        print(f"readyby: {failure}", file=sys.stderr)
+    if failures:
+        raise typer.Exit(1)

@@ -1,0 +1,147 @@
+"""What `readyby plan` works out for each deployment, before any of it is printed."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from readyby.api.errors import DoesNotFitError, InputError, SpecError
+from readyby.api.parsing import parse_resource
+from readyby.api.plan import Plan
+from readyby.api.resource import LLMDeployment
+from readyby.cli.documents import Manifests
+from readyby.cli.offline import fetch_model, size_offline
+from readyby.scaling.policy import Policy
+from readyby.scaling.schedule import Schedule, preview
+from readyby.sizing.gpus import CATALOGUE
+from readyby.sizing.model_facts import ModelFacts
+from readyby.sizing.planner import Sizing, size
+from readyby.sources.models import read_config_file
+
+_OPTION_BY_FIELD = {
+    "spec.model.name": "--model",
+    "spec.gpu.type": "--gpu",
+    "spec.workload.concurrentRequests": "--concurrent-requests",
+    "spec.workload.tokensPerRequest": "--tokens-per-request",
+    "spec.model.maxModelLen": "--max-model-len",
+    "spec.model.quantization": "--quantization",
+    "spec.model.kvCacheDtype": "--kv-cache-dtype",
+}
+# Every layout divides at TP 1, so a refusal that names one of these is about the GPU alone.
+_DEPENDS_ON_GPU = ("spec.gpu.type", "spec.model.kvCacheDtype")
+
+
+@dataclass(frozen=True)
+class PlanItem:
+    name: str
+    resource: LLMDeployment
+    sizing: Sizing | None  # None for a targetRef, and where nothing fits
+    schedule: Schedule | None  # None where nothing fits
+    warnings: tuple[str, ...] = ()
+    failure: str | None = None  # why the request cannot be met
+
+    @property
+    def plan(self) -> Plan | None:
+        return self.sizing.plan if self.sizing else None
+
+    @property
+    def gpus_per_replica(self) -> int | None:
+        """For a targetRef it is known only from where its capacity was measured."""
+        if self.plan:
+            return self.plan.gpus_per_replica
+        capacity = self.resource.spec.capacity
+        if capacity and (measured := capacity.measured_on) and measured.tensor_parallel_size:
+            return measured.tensor_parallel_size * (measured.pipeline_parallel_size or 1)
+        return None
+
+
+@dataclass(frozen=True)
+class Question:
+    """A deployment described by options in place of a manifest."""
+
+    model: str | None = None
+    gpu: str | None = None
+    concurrent_requests: int | None = None
+    tokens_per_request: int | None = None
+    max_model_len: int | None = None
+    quantization: str | None = None
+    kv_cache_dtype: str | None = None
+
+
+def plan_item(resource: LLMDeployment, manifests: Manifests, model_dir: Path | None, at: datetime) -> PlanItem:
+    """Raises InputError or UnavailableError. A model that does not fit is an item with a failure."""
+    try:
+        sizing = None if resource.spec.target_ref else size_offline(resource, manifests, model_dir)
+    except DoesNotFitError as error:
+        _policy(resource, None)
+        return PlanItem(resource.metadata.name, resource, None, None, failure=error.problem)
+    return _item(resource, sizing, at)
+
+
+def answer(question: Question, model_dir: Path | None, at: datetime) -> list[PlanItem]:
+    """One item, or with no GPU named, one for each in the catalogue: those that fit first, on the fewest GPUs."""
+    # With --model-dir, no name resolves outside it.
+    path = Path(question.model or "").expanduser()
+    is_local = model_dir is None and _exists(path)
+    name = str(path.resolve()) if is_local else question.model
+    try:
+        resources = [
+            _resource(question, name, gpu) for gpu in ([question.gpu] if question.gpu else [x.name for x in CATALOGUE])
+        ]
+        if is_local:
+            facts: ModelFacts | None = read_config_file(path / "config.json" if path.is_dir() else path, "--model")
+        else:
+            facts = fetch_model(resources[0], Manifests((), ()), model_dir)
+        items = [_answer_for(resource, facts, at, is_alone=len(resources) == 1) for resource in resources]
+    except SpecError as error:
+        raise InputError(f"{_OPTION_BY_FIELD.get(error.field, error.field)}: {error.problem}") from None
+    return sorted(items, key=lambda item: item.gpus_per_replica or float("inf"))
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:
+        return False
+
+
+def _resource(question: Question, model: str | None, gpu: str) -> LLMDeployment:
+    spec = {
+        "model": {
+            "name": model,
+            "maxModelLen": question.max_model_len,
+            "quantization": question.quantization,
+            "kvCacheDtype": question.kv_cache_dtype,
+        },
+        "gpu": {"type": gpu},
+        "workload": {
+            "concurrentRequests": question.concurrent_requests,
+            "tokensPerRequest": question.tokens_per_request,
+        },
+    }
+    return parse_resource({"metadata": {"name": "plan"}, "spec": spec})
+
+
+def _answer_for(resource: LLMDeployment, facts: ModelFacts | None, at: datetime, *, is_alone: bool) -> PlanItem:
+    model, gpu = resource.spec.model, resource.spec.gpu
+    assert model and gpu
+    name = model.name if is_alone else gpu.type
+    try:
+        return replace(_item(resource, size(resource.spec, facts, with_ways_out=is_alone), at), name=name)
+    except SpecError as error:
+        if isinstance(error, DoesNotFitError) or (not is_alone and error.field in _DEPENDS_ON_GPU):
+            return PlanItem(name, resource, None, None, failure=error.problem)
+        raise
+
+
+def _item(resource: LLMDeployment, sizing: Sizing | None, at: datetime) -> PlanItem:
+    policy = _policy(resource, sizing.plan if sizing else None)
+    warnings = (*(sizing.warnings if sizing else ()), *policy.warnings)
+    failure = sizing.summary if sizing and not sizing.fits else None
+    return PlanItem(resource.metadata.name, resource, sizing, preview(policy, at), warnings, failure)
+
+
+def _policy(resource: LLMDeployment, plan: Plan | None) -> Policy:
+    policy = Policy.build(resource, plan)
+    if policy.problems:
+        raise InputError(f"{resource.metadata.name}: {'; '.join(map(str, policy.problems))}")
+    return policy

@@ -1,0 +1,105 @@
+"""The page that `readyby plan` prints for a person."""
+
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from readyby.cli.plan_items import PlanItem
+from readyby.cli.plan_working import columns, explain
+from readyby.scaling.schedule import Schedule
+from readyby.sizing.cautions import cautions
+from readyby.sizing.units import counted
+
+_WIDEST = 120
+_MOST_CHANGES_SHOWN = 10
+
+
+def print_items(items: Sequence[PlanItem]) -> None:
+    shown = [item for item in items if item.schedule]
+    _print([line for index, item in enumerate(shown) for line in (*[""] * (index > 0), *_item(item))])
+
+
+def print_comparison(items: Sequence[PlanItem]) -> None:
+    rows = [("GPU", "GPUs", "layout", "weights", "KV cache", "tokens", "maxModelLen", "requests")]
+    notes: dict[str, list[str]] = {}
+    for item in items:
+        for note in _notes(item):
+            notes.setdefault(note, []).append(item.name)
+        if item.sizing and item.sizing.working:
+            plan, working = item.sizing.plan, item.sizing.working
+            memory = working.trial.memory
+            tokens = working.problem.workload.tokens_per_request or memory.engine.max_model_len
+            requests = f"{memory.pool.requests_in(memory.blocks, tokens):,} of {tokens:,}"
+            figures = f"{plan.weights_gib:.1f}", f"{plan.kv_cache_gib:.1f}", f"{plan.kv_cache_tokens:,}"
+            layout = str(plan.gpus_per_replica), str(working.trial.layout)
+            rows.append((item.name, *layout, *figures, f"{plan.max_model_len:,}", requests))
+    model = items[0].resource.spec.model
+    lines: list[str | Text] = [
+        Text(f"{model and model.name}: one replica on each GPU type, in GiB per GPU", "bold"),
+        "",
+    ]
+    lines += columns(rows, "<><>>>>>") if len(rows) > 1 else []
+    lines += [""] * bool(notes)
+    lines += [f"  {'all' if len(names) == len(items) else ', '.join(names)}: {note}" for note, names in notes.items()]
+    _print([*lines, "", "Add --gpu to see the sum for one type, and what would save GPUs."])
+
+
+def _notes(item: PlanItem) -> Iterator[str]:
+    """The table has the figures, so a small cache gets one sentence for all the GPUs that have it."""
+    if item.sizing and (working := item.sizing.working):
+        yield from cautions(working.problem, working.trial)
+        if not working.trial.holds:
+            yield "Starts, but with a small cache: state a workload with --concurrent-requests to rule that out."
+    elif item.failure:
+        yield item.failure
+
+
+def _item(item: PlanItem) -> Iterator[str | Text]:
+    spec = item.resource.spec
+    if item.sizing and spec.model:
+        plan = item.sizing.plan
+        title = item.name if item.name == spec.model.name else f"{item.name}: {spec.model.name}"
+        yield Text(f"{title} on {plan.gpus_per_replica} x {plan.gpu_type}", "bold")
+        yield from explain(item.sizing)
+    elif spec.target_ref:
+        yield Text(f"{item.name}: scales the {spec.target_ref.kind} {spec.target_ref.name}, which is not sized", "bold")
+    if item.schedule and spec.scaling:
+        yield from _schedule(item.schedule, item.gpus_per_replica)
+    elif item.schedule and item.gpus_per_replica:
+        hours = item.schedule.replica_hours_per_month * item.gpus_per_replica
+        yield from ("", f"One replica, always on, is {hours:,.0f} GPU-hours a month.")
+    if item.warnings:
+        yield from ("", Text("Warnings", "bold yellow"))
+        yield from (f"  {warning}" for warning in item.warnings)
+
+
+def _schedule(schedule: Schedule, gpus_per_replica: int | None) -> Iterator[str | Text]:
+    yield from ("", Text("Schedule, before any traffic is seen (UTC; each change is made one warm-up early)", "bold"))
+    rows = [("at first", counted(schedule.replicas, "replica"))]
+    rows += [(f"{x.at:%a %d %b %H:%M}", counted(x.replicas, "replica")) for x in schedule.changes[:_MOST_CHANGES_SHOWN]]
+    yield from columns(rows, "<<")
+    if (more := len(schedule.changes) - _MOST_CHANGES_SHOWN) > 0:
+        yield f"  and {counted(more, 'more change')} in these seven days"
+    hours, at_peak = schedule.replica_hours_per_month, schedule.replica_hours_per_month_at_peak
+    gpus, unit = (gpus_per_replica, "GPU") if gpus_per_replica else (1, "replica")
+    saving = (
+        f", against {at_peak * gpus:,.0f} at the peak count: {1 - hours / at_peak:.0%} fewer" if hours < at_peak else ""
+    )
+    yield f"  {hours * gpus:,.0f} {unit}-hours a month{saving}."
+
+
+def _print(lines: Sequence[str | Text]) -> None:
+    """Prose (a str) is wrapped under its own indent; anything drawn or aligned is a Text, and is left as it is."""
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    width = min(console.width, _WIDEST) if console.is_terminal else _WIDEST
+    encoding = sys.stdout.encoding or "ascii"
+    for line in lines:
+        if isinstance(line, str):
+            hanging = " " * (len(line) - len(line.lstrip()) + 2)
+            line = Text(textwrap.fill(line, width, subsequent_indent=hanging, break_on_hyphens=False))
+        line.plain = "".join(x if x.isprintable() or x == "\n" else "?" for x in line.plain)
+        line.plain = line.plain.encode(encoding, "replace").decode(encoding)
+        console.print(line)

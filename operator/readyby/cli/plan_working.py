@@ -1,0 +1,136 @@
+"""Shows how a plan was reached: the memory of a GPU, the sum step by step, and the layouts that were passed over."""
+
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from readyby.sizing import wording
+from readyby.sizing.memory import Memory
+from readyby.sizing.planner import Sizing, Working
+from readyby.sizing.units import GIB, counted, in_gib
+from readyby.sizing.ways_out import ways_out
+
+_BAR_WIDTH = 64
+_SEGMENTS = (("weights", "blue"), ("overhead", "yellow"), ("KV cache", "green"), ("kept free", "bright_black"))
+_MOST_REJECTED_SHOWN = 8
+
+
+def explain(sizing: Sizing) -> Iterator[str | Text]:
+    working = sizing.working
+    if working is None:
+        yield f"  {sizing.summary}"
+        return
+    problem, memory = working.problem, working.trial.memory
+    yield (
+        f"  {working.trial.layout}, maxModelLen {memory.engine.max_model_len:,}, vLLM {sizing.version};"
+        f" sized from {problem.facts.origin}"
+    )
+    for section in (_bars(memory), _sum(memory), _capacity(sizing, working)):
+        yield ""
+        yield from section
+    yield from _rejected(working)
+    if sizing.fits and (ways := ways_out(problem, working.outcome)):
+        yield from ("", Text("Ways to save GPUs", "bold"))
+        rows = [
+            (
+                way.change + "*" * way.may_cost_quality,
+                counted(way.trial.layout.gpus, "GPU"),
+                f"{way.trial.memory.tokens:,} tokens",
+            )
+            for way in ways
+        ]
+        yield from columns(rows, "<>>")
+        if any(way.may_cost_quality for way in ways):
+            yield "  * What this costs in quality must be tested on your own prompts."
+
+
+def columns(rows: Sequence[Sequence[str]], alignments: str) -> list[Text]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        Text(
+            "".join(
+                f"  {cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True)
+            ).rstrip()
+        )
+        for row in rows
+    ]
+
+
+def _bars(memory: Memory) -> Iterator[Text]:
+    """One bar, or one for each run of like pipeline stages."""
+    glyphs = "█▓▒·" if "utf" in (sys.stdout.encoding or "").lower() else "#+=."
+    engine, ways = memory.engine, memory.engine.tensor_parallel_size
+    stages = zip(memory.stage_weights_bytes, memory.pool.stage_block_bytes, strict=True)
+    first = 0
+    for (weights, block_bytes), run in itertools.groupby(stages):
+        last = first + len(list(run)) * ways - 1
+        edges = list(itertools.accumulate((weights, memory.overhead.inside, memory.blocks * block_bytes)))
+        scale = _BAR_WIDTH / max(engine.gpu.memory_bytes, edges[-1])
+        ends = [0, *(round(edge * scale) for edge in edges), _BAR_WIDTH]
+        bar = Text(f"  {f'GPU {first}' if first == last else f'GPU {first}-{last}':<10}")
+        for glyph, (_, colour), (start, end) in zip(glyphs, _SEGMENTS, itertools.pairwise(ends), strict=True):
+            bar.append(glyph * (end - start), colour)
+        yield bar.append(f" {edges[-1] / GIB:.1f} of {engine.gpu.memory_gib:.1f} GiB")
+        first = last + 1
+    legend = (Text(f"{glyph} {name}", colour) for glyph, (name, colour) in zip(glyphs, _SEGMENTS, strict=True))
+    yield Text(" " * 12) + Text("   ").join(legend)
+
+
+def _sum(memory: Memory) -> list[Text]:
+    engine, overhead, shape = memory.engine, memory.overhead, memory.engine.shape
+    stored = shape.quantization or f"{engine.element_bytes * 8} bits"
+    share = f"x {engine.effective_utilization:.2f} utilization"
+    if engine.sizes_itself and engine.utilization is None:
+        share = "less what vLLM keeps free"
+    batch = f"{engine.batched_tokens:,} tokens and {engine.sequences:,} sequences a step, with a cold compile cache"
+    stage = f"in stage {memory.tightest_stage + 1}, the tightest" if engine.pipeline_parallel_size > 1 else ""
+    steps = [
+        ("  budget", memory.budget_bytes, f"{in_gib(engine.gpu.memory_bytes)} {share}"),
+        (
+            "- weights",
+            memory.weights_bytes,
+            f"{shape.parameters / 1e9:,.1f} billion parameters in {stored}, on {counted(engine.gpus, 'GPU')}",
+        ),
+        ("- activations", overhead.activations, batch),
+        ("- buffers", overhead.buffers, "libraries" + " and communication" * (engine.tensor_parallel_size > 1)),
+        ("- CUDA graphs", overhead.graphs, ""),
+        ("= KV cache", memory.kv_cache_bytes, stage),
+    ]
+    return columns([(name, f"{size / GIB:,.2f} GiB", why) for name, size, why in steps if size], "<><")
+
+
+def _capacity(sizing: Sizing, working: Working) -> Iterator[str]:
+    problem, memory, load = working.problem, working.trial.memory, working.trial.load
+    length, placement = memory.engine.max_model_len, sizing.placement
+    if memory.blocks:
+        yield (
+            f"  vLLM will report {memory.tokens:,} tokens of {'FP8 ' * memory.engine.has_fp8_kv_cache}KV cache:"
+            f" {memory.pool.concurrency(memory.blocks):.1f} requests of {length:,}."
+        )
+        needed = in_gib(load.blocks_with_margin * memory.block_bytes)
+        yield (
+            f"  {'The workload' if problem.is_required else 'With no workload, the aim'} is {load}:"
+            f" {needed} with its {problem.workload.margin_percent:g}% margin."
+            f" The cache holds {memory.pool.requests_in(memory.blocks, load.tokens):,} of them."
+        )
+    yield (
+        f"  Each pod asks for {placement.cpu_millicores / 1000:g} CPUs and {placement.memory_mib / 1024:.0f} GiB of"
+        f" host memory, {placement.shared_memory_mib / 1024:.0f} of them for /dev/shm."
+    )
+
+
+def _rejected(working: Working) -> Iterator[str | Text]:
+    """The widest layout for each number of GPUs that a person would have thought of."""
+    chosen, outcome = working.trial.layout, working.outcome
+    reasons = [(x.layout, wording.why_not(working.problem, x)) for x in outcome.tried if not x.holds]
+    reasons += [(layout, why.problem) for layout, why in outcome.refused if layout.pipeline_parallel_size == 1]
+    reasons = [(layout, why) for layout, why in reasons if layout.gpus.bit_count() == 1 or layout.nodes > 1]
+    reasons.sort(key=lambda pair: (pair[0].gpus, pair[0].tensor_parallel_size))
+    widest = {
+        layout.gpus: f"  {layout}: {why}" for layout, why in reasons if layout != chosen and layout.gpus <= chosen.gpus
+    }
+    if widest:
+        yield from ("", Text("Layouts rejected", "bold"))
+        yield from list(widest.values())[-_MOST_REJECTED_SHOWN:]
