@@ -701,6 +701,35 @@ spec:
                 - gpusPerReplica
                 - nodesPerReplica
                 type: object
+              engine:
+                properties:
+                  image:
+                    type: string
+                    description: The image that the pods run.
+                  version:
+                    type: string
+                    description: The vLLM release that the plan was made for.
+                  modelCommit:
+                    type: string
+                    description: The commit that the model's revision resolved to.
+                  kvCacheTokens:
+                    type: integer
+                    description: The KV cache that the engine reports, to compare with plan.kvCacheTokens.
+                  corrections:
+                    items:
+                      type: string
+                    type: array
+                    description: What was changed after pods died for memory.
+                type: object
+                description: What really runs.
+              betterPlan:
+                type: string
+                description: What a new value of the annotation readyby.dev/replan would do.
+              warnings:
+                items:
+                  type: string
+                type: array
+                description: What deserves a look, but stops nothing.
               desiredReplicas:
                 type: integer
                 description: The count decided on; in Advisory mode, recommended.
@@ -734,6 +763,50 @@ spec:
                 - replicas
                 type: object
                 description: The timetable's next change.
+              measured:
+                properties:
+                  requestsPerSecond:
+                    type: number
+                    description: Arrivals. Absent while they are unknown.
+                  capacityRequestsPerSecond:
+                    description: What one replica is taken to sustain at the slo.
+                    type: number
+                  limitedBy:
+                    description: 'What bounds that capacity: memory or compute.'
+                    type: string
+                  goodputPercent:
+                    type: number
+                    description: The share of recent requests that met the slo.
+                  warmUpSeconds:
+                    description: The lead with which replicas are requested.
+                    type: integer
+                required:
+                - capacityRequestsPerSecond
+                - limitedBy
+                - warmUpSeconds
+                type: object
+                description: The scaler's figures, at most a minute old.
+              lastWindow:
+                properties:
+                  name:
+                    description: The window.
+                    type: string
+                  start:
+                    description: When it opened.
+                    format: date-time
+                    type: string
+                  onTime:
+                    description: Whether its replicas were ready by then.
+                    type: boolean
+                  lateSeconds:
+                    type: integer
+                    description: How late they were. Absent while they are still awaited.
+                required:
+                - name
+                - start
+                - onTime
+                type: object
+                description: The latest window to open.
               learned:
                 type: object
                 description: 'The scaler''s memory: warm-up, capacity and forecast.'

@@ -12,6 +12,8 @@ ROLE_LABEL = f"{GROUP}/role"
 SERVER_ROLE = "server"
 
 PLAN_ANNOTATION = f"{GROUP}/plan"
+APPLIED_ANNOTATION = f"{GROUP}/applied"  # on each child: a hash of what was last applied
+REVISION_ANNOTATION = f"{GROUP}/revision"  # on each pod: a hash of its template
 OVERRIDE_ANNOTATION = f"{GROUP}/override"
 REPLAN_ANNOTATION = f"{GROUP}/replan"
 SCALED_BY_ANNOTATION = f"{GROUP}/scaled-by"

@@ -47,3 +47,42 @@ class Reason(StrEnum):
     NOT_CONFIGURED = "NotConfigured"
     PROMETHEUS_UNAVAILABLE = "PrometheusUnavailable"
     NOT_SCRAPED = "NotScraped"
+    NO_READY_REPLICAS = "NoReadyReplicas"
+
+    # The replicas.
+    SERVING = "Serving"
+    STARTING = "Starting"
+    ROLLING_OUT = "RollingOut"
+    SCALED_TO_ZERO = "ScaledToZero"
+    SCALING_FROM_ZERO = "ScalingFromZero"
+    SUSPENDED = "Suspended"
+    WAITING_FOR_QUOTA = "WaitingForQuota"
+    UNSCHEDULABLE = "Unschedulable"
+    PODS_REFUSED = "PodsRefused"
+    CANNOT_START = "CannotStart"
+    CRASHING = "Crashing"
+    OUT_OF_MEMORY = "OutOfMemory"
+
+    # The plan's life.
+    PLANNING = "Planning"
+    PLAN_WARNING = "PlanWarning"
+    PLAN_CORRECTED = "PlanCorrected"
+    WORKLOAD_NOT_HELD = "WorkloadNotHeld"
+    MISSING_REFERENCE = "MissingReference"
+
+    # Children and targets.
+    APPLIED = "Applied"
+    REPAIRED = "Repaired"
+    ADOPTED = "Adopted"
+    PRUNED = "Pruned"
+    NAME_TAKEN = "NameTaken"
+    APPLY_REJECTED = "ApplyRejected"
+    API_UNAVAILABLE = "ApiUnavailable"
+    TARGET_NOT_FOUND = "TargetNotFound"
+    TARGET_NOT_CONSENTING = "TargetNotConsenting"
+
+    # Writing the count.
+    WITHIN_LIMITS = "WithinLimits"
+    ADVISORY = "Advisory"
+    COMPETING_WRITER = "CompetingWriter"
+    SCALING_WARNING = "ScalingWarning"

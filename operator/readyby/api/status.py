@@ -29,6 +29,31 @@ class NextChange(ApiModel):
     replicas: int = Field(description="The count that limits and timetable ask for from then.")
 
 
+class EngineStatus(ApiModel):
+    image: str | None = Field(None, description="The image that the pods run.")
+    version: str | None = Field(None, description="The vLLM release that the plan was made for.")
+    model_commit: str | None = Field(None, description="The commit that the model's revision resolved to.")
+    kv_cache_tokens: int | None = Field(
+        None, description="The KV cache that the engine reports, to compare with plan.kvCacheTokens."
+    )
+    corrections: tuple[str, ...] | None = Field(None, description="What was changed after pods died for memory.")
+
+
+class Measured(ApiModel):
+    requests_per_second: float | None = Field(None, description="Arrivals. Absent while they are unknown.")
+    capacity_requests_per_second: float = Field(description="What one replica is taken to sustain at the slo.")
+    limited_by: str = Field(description="What bounds that capacity: memory or compute.")
+    goodput_percent: float | None = Field(None, description="The share of recent requests that met the slo.")
+    warm_up_seconds: int = Field(description="The lead with which replicas are requested.")
+
+
+class LastWindow(ApiModel):
+    name: str = Field(description="The window.")
+    start: _Time = Field(description="When it opened.")
+    on_time: bool = Field(description="Whether its replicas were ready by then.")
+    late_seconds: int | None = Field(None, description="How late they were. Absent while they are still awaited.")
+
+
 class Status(ApiModel):
     observed_generation: int = Field(-1, description="The generation that this status describes.")
     conditions: tuple[Condition, ...] | None = Field(
@@ -38,8 +63,13 @@ class Status(ApiModel):
     )
     endpoint: str | None = Field(None, description="The OpenAI-compatible base URL inside the cluster.")
     plan: Plan | None = Field(None, description="The layout and memory of one replica.")
+    engine: EngineStatus | None = Field(None, description="What really runs.")
+    better_plan: str | None = Field(None, description="What a new value of the annotation readyby.dev/replan would do.")
+    warnings: tuple[str, ...] | None = Field(None, description="What deserves a look, but stops nothing.")
     desired_replicas: int | None = Field(None, description="The count decided on; in Advisory mode, recommended.")
     ready_replicas: int | None = Field(None, description="Replicas that serve.")
     decision: DecisionStatus | None = Field(None, description="Why the count is what it is.")
     next_change: NextChange | None = Field(None, description="The timetable's next change.")
+    measured: Measured | None = Field(None, description="The scaler's figures, at most a minute old.")
+    last_window: LastWindow | None = Field(None, description="The latest window to open.")
     learned: FreeForm | None = Field(None, description="The scaler's memory: warm-up, capacity and forecast.")

@@ -4,8 +4,7 @@ import functools
 import os
 from pathlib import Path
 
-from readyby.api.errors import InputError, SpecError, UnavailableError
-from readyby.api.reasons import Reason
+from readyby.api.errors import InputError, SpecError
 from readyby.api.resource import LLMDeployment
 from readyby.cli.documents import Manifests
 from readyby.sizing.model_facts import ModelFacts
@@ -23,20 +22,11 @@ def size_offline(resource: LLMDeployment, manifests: Manifests, model_dir: Path 
 
 
 def fetch_model(resource: LLMDeployment, manifests: Manifests, model_dir: Path | None) -> ModelFacts | None:
-    """None for a model that cannot be found but runs on its pins."""
-    spec = resource.spec
-    if spec.model is None:
-        return None
-    config_json = manifests.config_json(resource)
-    try:
-        return _source(model_dir, os.environ.get("HF_HUB_OFFLINE"), os.environ.get("HF_ENDPOINT")).fetch(
-            spec.model, config_json=config_json
-        )
-    except (SpecError, UnavailableError) as error:
-        is_missing = error.reason in (Reason.UNKNOWN_MODEL, Reason.HUB_UNAVAILABLE)
-        if is_missing and spec.sizing and spec.sizing.tensor_parallel_size:
-            return None
-        raise
+    """None for a model that cannot be found but runs on its pins. The hub token is the user's HF_TOKEN."""
+    source = _source(model_dir, os.environ.get("HF_HUB_OFFLINE"), os.environ.get("HF_ENDPOINT"))
+    return source.fetch_for(
+        resource.spec, token=os.environ.get("HF_TOKEN"), config_json=manifests.config_json(resource)
+    )
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from pathlib import Path
 from readyby.api.errors import SpecError, UnavailableError
 from readyby.api.model import ModelSpec
 from readyby.api.reasons import Reason
+from readyby.api.resource import Spec
 from readyby.sizing.model_facts import MAX_CONFIG_BYTES, ModelFacts, parse_config
 from readyby.sources.hub import GatedError, Hub, NotOnHubError, is_hub_id
 from readyby.sources.models_built_in import built_in_config
@@ -41,6 +42,18 @@ class ModelSource:
             # The revision is the fine-tune's, and the other model's commit means nothing to the pods.
             return replace(self._find(model.size_as, "main", token, "spec.model.sizeAs"), commit=None)
         return self._find(model.name, model.revision, token, "spec.model.name")
+
+    def fetch_for(self, spec: Spec, *, token: str | None = None, config_json: str | None = None) -> ModelFacts | None:
+        """Like `fetch`, but None for a model that cannot be found and runs on its pins."""
+        if spec.model is None:
+            return None
+        try:
+            return self.fetch(spec.model, token=token, config_json=config_json)
+        except (SpecError, UnavailableError) as error:
+            is_missing = error.reason in (Reason.UNKNOWN_MODEL, Reason.HUB_UNAVAILABLE)
+            if is_missing and spec.sizing and spec.sizing.tensor_parallel_size:
+                return None
+            raise
 
     def _find(self, name: str, revision: str, token: str | None, field: str) -> ModelFacts:
         if facts := self._from_folder(name, field):

@@ -1,0 +1,73 @@
+"""What matters about a child or a target, as it is in the cluster."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from readyby.api.finding import Finding
+from readyby.api.reasons import Reason
+from readyby.lifecycle import field_managers
+
+
+@dataclass(frozen=True, slots=True)
+class Live:
+    body: dict[str, Any]  # without managedFields, which are most of its size
+    count_writers: tuple[str, ...]
+    hand_edited: bool
+
+    @classmethod
+    def of(cls, body: dict[str, Any], kind: str, api_version: str) -> "Live":
+        """The items of a list come without their kind."""
+        metadata = dict(body["metadata"])
+        managers = metadata.pop("managedFields", [])
+        return cls(
+            body | {"apiVersion": api_version, "kind": kind, "metadata": metadata},
+            field_managers.count_writers(managers),
+            field_managers.is_hand_edited(managers),
+        )
+
+    @property
+    def uid(self) -> str:
+        return str(self.body["metadata"]["uid"])
+
+    @property
+    def version(self) -> int:
+        return int(self.body["metadata"]["resourceVersion"])
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return dict(self.body["metadata"].get("annotations", {}))
+
+    @property
+    def is_being_deleted(self) -> bool:
+        return "deletionTimestamp" in self.body["metadata"]
+
+    @property
+    def requested_replicas(self) -> int:
+        return int(self.body["spec"].get("replicas", 1))
+
+    @property
+    def is_updating(self) -> bool:
+        """By the workload's own account, for one whose pods we did not render."""
+        status = self.body.get("status", {})
+        if self.body["kind"] == "LeaderWorkerSet":
+            return self._condition("UpdateInProgress").get("status") == "True"
+        return bool(status.get("updatedReplicas", 0) < status.get("replicas", 0))
+
+    @property
+    def is_overdue(self) -> bool:
+        is_current = self.body.get("status", {}).get("observedGeneration") == self.body["metadata"].get("generation")
+        return is_current and self._condition("Progressing").get("reason") == "ProgressDeadlineExceeded"
+
+    @property
+    def refusal(self) -> Finding | None:
+        """Why its pods cannot even be created: a quota, an admission policy."""
+        failure = self._condition("ReplicaFailure")
+        if failure.get("status") != "True":
+            return None
+        # Without the pod's name, which is new on every try.
+        words = failure.get("message", "").split(" is forbidden: ", 1)[-1]
+        return Finding(Reason.PODS_REFUSED, f"the API server refuses its pods: {words}")
+
+    def _condition(self, kind: str) -> dict[str, Any]:
+        conditions = self.body.get("status", {}).get("conditions") or ()
+        return next((condition for condition in conditions if condition["type"] == kind), {})

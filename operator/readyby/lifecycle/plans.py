@@ -1,0 +1,114 @@
+"""When a plan is kept, replaced or corrected."""
+
+from readyby.api import names
+from readyby.api.plan import Plan
+from readyby.api.record import PlanRecord, PodDefaults, Recommendation, digest
+from readyby.api.resource import LLMDeployment, Spec
+from readyby.sizing.failures import MemoryFailure, correct
+from readyby.sizing.model_facts import ModelFacts
+from readyby.sizing.planner import Sizing, sizing_inputs
+
+MAX_CORRECTIONS = 4  # each costs a whole failed start
+
+
+def inputs_hash(spec: Spec) -> str:
+    return digest(sizing_inputs(spec))
+
+
+def replan_value(resource: LLMDeployment) -> str | None:
+    """Hashed, since it is the user's text and is stored with the plan."""
+    value = resource.metadata.annotations.get(names.REPLAN_ANNOTATION)
+    return None if value is None else digest(value)
+
+
+def still_stands(record: PlanRecord, resource: LLMDeployment) -> bool:
+    """Only the user replaces a plan: by changing one of its inputs, or with a new value of the replan annotation."""
+    return record.inputs_hash == inputs_hash(resource.spec) and replan_value(resource) in (None, record.replan)
+
+
+def new_record(resource: LLMDeployment, sizing: Sizing, facts: ModelFacts | None, defaults: PodDefaults) -> PlanRecord:
+    model = resource.spec.model
+    assert model is not None
+    return PlanRecord(
+        inputs_hash=inputs_hash(resource.spec),
+        replan=replan_value(resource),
+        model=f"{model.name}@{model.revision}",
+        model_commit=facts.commit if facts else None,
+        image=sizing.image,
+        engine_version=sizing.version,
+        pod_defaults=defaults,
+        plan=sizing.plan,
+        placement=sizing.placement,
+        fits=sizing.fits,
+        promised_tokens=sizing.promised_tokens,
+        summary=sizing.summary,
+        warnings=sizing.warnings,
+    )
+
+
+def succeed(old: PlanRecord | None, new: PlanRecord) -> PlanRecord:
+    """`new`, with what still holds of `old`: a replan must not bring back settings that are known to crash."""
+    if old is None:
+        return new
+    carried = {"served_revision": old.served_revision, "replan": new.replan or old.replan}
+    # Editing the workload must not slip in new weights, and a hub outage must not unpin the old ones.
+    is_replan = old.inputs_hash == new.inputs_hash or new.replan not in (None, old.replan)
+    if old.model == new.model and not (is_replan and new.model_commit):
+        carried["model_commit"] = old.model_commit
+    new = new.model_copy(update=carried)
+    if old.inputs_hash != new.inputs_hash or _layout(old.plan) != _layout(new.plan):
+        return new
+    if advice := old.recommendation:
+        corrections = (*old.corrections, advice.correction)
+        return new.model_copy(update={"plan": advice.plan, "placement": advice.placement, "corrections": corrections})
+    if old.corrections and old.engine_version == new.engine_version:
+        return new.model_copy(update={"plan": old.plan, "placement": old.placement, "corrections": old.corrections})
+    return new
+
+
+def after_memory_failure(record: PlanRecord, spec: Spec, revision: str, failure: MemoryFailure) -> PlanRecord:
+    """Corrects a revision that has never been Ready. One that has served is left alone, with a recommendation."""
+    has_served = record.served_revision == revision
+    if record.recommendation if has_served else len(record.corrections) >= MAX_CORRECTIONS:
+        return record
+    step = correct(spec, record.plan, record.placement, failure)
+    if step is None:
+        return record
+    correction = f"Changed {step.message}. {failure.message}"
+    if has_served:
+        message = f"{failure.message} Recommended: change {step.message}."
+        advice = Recommendation(message=message, correction=correction, plan=step.plan, placement=step.placement)
+        return record.model_copy(update={"recommendation": advice})
+    corrected = {"plan": step.plan, "placement": step.placement, "corrections": (*record.corrections, correction)}
+    return record.model_copy(update=corrected | {"recommendation": None})
+
+
+def describe_better(kept: PlanRecord, today: PlanRecord | None) -> str | None:
+    """What a replan would change, if anything."""
+    if today and kept.plan.kv_cache_tokens and not today.plan.kv_cache_tokens:
+        today = None  # made on pins alone, because the hub is away
+    changes = _differences(kept, succeed(kept, today)) if today else []
+    if not changes and not kept.recommendation:
+        return None
+    lead = kept.recommendation.message if kept.recommendation else f"A plan made today would have {', '.join(changes)}."
+    return f"{lead} To take it, set a new value of the annotation {names.REPLAN_ANNOTATION}; the pods will restart."
+
+
+def _layout(plan: Plan) -> str:
+    return f"TP {plan.tensor_parallel_size} x PP {plan.pipeline_parallel_size}"
+
+
+def _differences(kept: PlanRecord, today: PlanRecord) -> list[str]:
+    pairs = {
+        "layout": (_layout(kept.plan), _layout(today.plan)),
+        "memory utilization": (kept.plan.gpu_memory_utilization, today.plan.gpu_memory_utilization),
+        "maxModelLen": (kept.plan.max_model_len, today.plan.max_model_len),
+        "image": (kept.image, today.image),
+        "model commit": (kept.model_commit, today.model_commit),
+    }
+    changes = [f"{what} {new or 'unset'} (now {old or 'unset'})" for what, (old, new) in pairs.items() if old != new]
+    if kept.pod_defaults != today.pod_defaults:
+        changes.append("the operator's present tolerations and pull secrets")
+    if kept.placement.node_selector_terms != today.placement.node_selector_terms:
+        changes.append("another binding to nodes")
+    return changes
