@@ -7,7 +7,7 @@ than the requests do.
 import asyncio
 import json
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -61,7 +61,8 @@ async def load_configuration() -> Any:
 
 
 class Client:
-    def __init__(self, configuration: Any) -> None:
+    def __init__(self, configuration: Any, may_write: Callable[[], bool] = lambda: True) -> None:
+        self._may_write = may_write
         self._api = ApiClient(configuration)
         self._api.user_agent = f"{FIELD_MANAGER}/{__version__}"
         self._slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
@@ -104,7 +105,7 @@ class Client:
             if error.status not in (404, 409):  # gone already, or the name is now another object's
                 raise
 
-    async def pages(self, kind: Kind, namespace: str | None, selectors: dict[str, str]) -> AsyncIterator[Object]:
+    async def pages(self, kind: Kind, namespace: str | None, selectors: dict[str, str]) -> AsyncGenerator[Object, None]:
         query = selectors | {"limit": str(_PAGE_SIZE)}
         while True:
             page = await self._request("GET", kind.path(namespace), query)
@@ -153,6 +154,8 @@ class Client:
         body: Any = None,
         content_type: str = "application/json",
     ) -> aiohttp.ClientResponse:
+        if method != "GET" and not self._may_write():
+            raise ApiError(0, "this replica is no longer the leader")
         headers = {"Accept": "application/json", "Content-Type": content_type}
         _, url, headers, _, _ = await self._api.param_serialize(
             method, path, query_params=list((query or {}).items()), header_params=headers, auth_settings=["BearerToken"]

@@ -1,0 +1,41 @@
+"""The options that set defaults for all model pods, for `run` and for `render`."""
+
+import json
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from typer import Option
+
+from readyby.api.errors import InputError
+from readyby.api.record import PodDefaults
+
+DefaultImage = Annotated[str | None, Option("--default-image", help="The vLLM image of new plans on NVIDIA GPUs.")]
+DefaultAmdImage = Annotated[str | None, Option("--default-amd-image", help="The same on AMD GPUs.")]
+PullSecrets = Annotated[
+    list[str] | None, Option("--image-pull-secret", metavar="NAME", help="A pull secret for model pods. Repeats.")
+]
+Tolerations = Annotated[
+    list[str] | None, Option("--toleration", metavar="JSON", help="A toleration for model pods. Repeats.")
+]
+
+_TOLERATION_FIELDS = {"key", "operator", "value", "effect", "tolerationSeconds"}
+
+
+def default_images(nvidia: str | None, amd: str | None) -> dict[str, str]:
+    return {vendor: image for vendor, image in (("nvidia", nvidia), ("amd", amd)) if image}
+
+
+def pod_defaults(pull_secrets: Sequence[str] | None, tolerations: Sequence[str] | None) -> PodDefaults:
+    return PodDefaults(
+        image_pull_secrets=tuple(pull_secrets or ()), tolerations=tuple(_toleration(text) for text in tolerations or ())
+    )
+
+
+def _toleration(text: str) -> dict[str, Any]:
+    try:
+        toleration = json.loads(text)
+    except ValueError:
+        toleration = None
+    if not isinstance(toleration, dict) or not toleration.keys() <= _TOLERATION_FIELDS:
+        raise InputError(f'--toleration {text!r} is not a toleration such as {{"key": "gpu", "operator": "Exists"}}')
+    return toleration

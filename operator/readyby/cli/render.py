@@ -1,0 +1,69 @@
+"""`readyby render`."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from readyby.api.errors import SpecError
+from readyby.api.record import PodDefaults
+from readyby.api.resource import LLMDeployment
+from readyby.cli import pod_options as pods
+from readyby.cli.documents import Manifests, read_manifests
+from readyby.cli.offline import fetch_model
+from readyby.cli.output import to_yaml
+from readyby.lifecycle.plans import new_record
+from readyby.manifests import children
+from readyby.scaling.policy import Policy
+from readyby.sizing.planner import size
+
+
+class Format(StrEnum):
+    YAML = "yaml"
+    JSON = "json"
+
+
+def render(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Manifests, folders of them, or - for stdin.")],
+    model_dir: Annotated[Path | None, Option(help="Holds <hub id>/config.json; asked before the hub.")] = None,
+    output: Annotated[Format, Option("--output", "-o", help="YAML documents, or one JSON List.")] = Format.YAML,
+    default_image: pods.DefaultImage = None,
+    default_amd_image: pods.DefaultAmdImage = None,
+    image_pull_secret: pods.PullSecrets = None,
+    toleration: pods.Tolerations = None,
+) -> None:
+    """Print the objects that the operator would apply, with no cluster."""
+    manifests = read_manifests(files)
+    images, defaults = (
+        pods.default_images(default_image, default_amd_image),
+        pods.pod_defaults(image_pull_secret, toleration),
+    )
+    objects: list[dict[str, Any]] = []
+    for resource in manifests.resources:
+        try:
+            objects += _objects(resource, manifests, model_dir, images, defaults)
+        except SpecError as error:
+            error.args = (f"{resource.metadata.name}: {error}",)
+            raise
+    if output is Format.JSON:
+        print(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}, indent=2))
+    else:
+        print(to_yaml(objects), end="")
+
+
+def _objects(
+    resource: LLMDeployment, manifests: Manifests, model_dir: Path | None, images: dict[str, str], defaults: PodDefaults
+) -> list[dict[str, Any]]:
+    if problems := Policy.build(resource, None).problems:
+        raise problems[0]
+    if resource.spec.target_ref:
+        print(f"{resource.metadata.name}: renders nothing, since it has a targetRef", file=sys.stderr)
+        return []
+    facts = fetch_model(resource, manifests, model_dir)
+    sizing = size(resource.spec, facts, default_images=images)
+    for warning in sizing.warnings:
+        print(f"{resource.metadata.name}: warning: {warning}", file=sys.stderr)
+    return children.render(resource, new_record(resource, sizing, facts, defaults))

@@ -1,0 +1,89 @@
+"""The operator's view of the cluster: its children, their pods, autoscalers and nodes."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from readyby.api import names
+from readyby.cluster import kinds
+from readyby.cluster.client import Client, Object
+from readyby.cluster.informer import Informer, Key, Watched
+from readyby.cluster.kinds import Kind, Ref
+from readyby.lifecycle.live import Live
+from readyby.lifecycle.pods import Pod
+from readyby.sizing.nodes import NodeFacts
+
+CHILD_KINDS = (kinds.DEPLOYMENT, kinds.SERVICE)
+_ALL_NODES = ("", "")
+
+
+def keep_live(kind: Kind) -> Callable[[Object], Live]:
+    return partial(Live.of, kind=kind.name, api_version=kind.api_version)
+
+
+def _owner(body: Object) -> Key:
+    return body["metadata"]["namespace"], body["metadata"].get("labels", {}).get(names.OWNER_LABEL, "")
+
+
+def _autoscaled(body: Object) -> Key:
+    target = body["spec"]["scaleTargetRef"]
+    return body["metadata"]["namespace"], f"{target['kind']}/{target['name']}"
+
+
+class Cache:
+    """`on_change` is called with the LLMDeployment whose child or pod changed."""
+
+    def __init__(
+        self,
+        client: Client,
+        namespaces: Sequence[str],
+        *,
+        read_nodes: bool,
+        on_change: Callable[[Key], None],
+        on_error: Callable[[], None],
+    ) -> None:
+        scope: Sequence[str | None] = namespaces or [None]
+        ours = {"labelSelector": names.OWNER_LABEL}
+        self._children = {
+            kind: Informer(client, Watched(kind, scope, _owner, keep_live(kind), ours), on_change, on_error)
+            for kind in CHILD_KINDS
+        }
+        self._pods = Informer(client, Watched(kinds.POD, scope, _owner, Pod.from_object, ours), on_change, on_error)
+        autoscalers = Watched(kinds.AUTOSCALER, scope, _autoscaled, lambda _: None)
+        self._autoscalers = Informer(client, autoscalers, lambda _: None, on_error)
+        nodes = Watched(kinds.NODE, [None], lambda _: _ALL_NODES, NodeFacts.from_object)
+        self._nodes = Informer(client, nodes, self._on_node_change, on_error)
+        self._informers: list[Informer[Any]] = [*self._children.values(), self._pods, self._autoscalers]
+        self._informers += [self._nodes] if read_nodes else []
+        self.nodes_version = 0
+
+    async def run(self) -> None:
+        await asyncio.gather(*(informer.run() for informer in self._informers))
+
+    async def synced(self) -> None:
+        for informer in self._informers:
+            await informer.synced.wait()
+
+    def children(self, owner: Key) -> dict[Ref, Live]:
+        """Everything that carries the owner's label, whoever owns it."""
+        return {
+            Ref(kind, owner[0], name): live
+            for kind, informer in self._children.items()
+            for name, live in informer.group(owner).items()
+        }
+
+    def remember(self, kind: Kind, body: Object) -> None:
+        self._children[kind].put(body)
+
+    def pods(self, owner: Key) -> list[Pod]:
+        return list(self._pods.group(owner).values())
+
+    def autoscalers_of(self, workload: Ref) -> list[str]:
+        return sorted(self._autoscalers.group((workload.namespace, f"{workload.kind.name}/{workload.name}")))
+
+    def nodes(self) -> list[NodeFacts]:
+        return list(self._nodes.group(_ALL_NODES).values())
+
+    def _on_node_change(self, _: Key) -> None:
+        self.nodes_version += 1

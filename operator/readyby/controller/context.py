@@ -1,0 +1,25 @@
+"""What all reconcilers share."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from readyby.cluster.cache import Cache
+from readyby.cluster.client import Client
+from readyby.controller.metrics import Metrics
+from readyby.controller.polling import Poller
+from readyby.controller.settings import Settings
+from readyby.sources.models import ModelSource
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    client: Client
+    cache: Cache
+    poller: Poller
+    models: ModelSource
+    metrics: Metrics
+    # Threads of their own, so that a slow hub delays neither Prometheus nor name look-ups, and so that looking for
+    # better plans does not delay one that a user is waiting for.
+    planners: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(8, "planner"))
+    reviewers: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "reviewer"))

@@ -1,0 +1,140 @@
+"""Shows the scaler what there is to see, and writes its count through /scale."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from readyby.api.finding import Finding
+from readyby.api.reasons import Reason
+from readyby.cluster.client import ApiError
+from readyby.cluster.events import Events
+from readyby.cluster.kinds import Ref
+from readyby.controller.backoff import Backoff
+from readyby.controller.context import Context
+from readyby.controller.workload import Workload
+from readyby.lifecycle.contention import Contention
+from readyby.lifecycle.live import Live
+from readyby.lifecycle.pods import Pod
+from readyby.lifecycle.replicas import StartTimer
+from readyby.scaling.decide import Decision, decide
+from readyby.scaling.memory import Memory
+from readyby.scaling.observation import EngineSample, Observation
+from readyby.scaling.policy import Policy
+
+
+@dataclass(frozen=True)
+class Count:
+    decision: Decision
+    requested: int  # on the workload, after our write
+    obstacle: Finding | None  # why the decision was not written
+    unheard: tuple[Pod, ...]  # Ready, and unknown to Prometheus
+    engine_kv_cache_tokens: int | None  # the least that a pod of the current revision reports
+
+
+class Counter:
+    def __init__(self, context: Context, events: Events, learned: dict[str, Any] | None) -> None:
+        self._context = context
+        self._events = events
+        self._memory = Memory.from_status(learned)
+        self._starts = StartTimer()
+        self._contention = Contention()
+        self._backoff = Backoff()
+        self._watching: tuple[str, bool] | None = None  # which workload, and whether only to advise
+        self._written: tuple[int, int] | None = None  # the workload's version after our last write, and the count
+        self._advised: int | None = None
+
+    def forget_rivals(self) -> None:
+        self._contention = Contention()
+
+    def look_away(self) -> None:
+        self._watching = None
+
+    async def step(self, policy: Policy, workload: Workload, now: datetime) -> Count:
+        ref, live = workload.ref, workload.live
+        assert ref and live
+        if self._watching != (live.uid, policy.advisory):
+            self._begin_watching(live, policy)
+        requested = self._requested(live)
+        samples = self._samples(policy, workload, ref.namespace)
+        decision = decide(policy, self._observe(workload, requested, samples, now), self._memory, now)
+        self._memory = decision.memory
+
+        obstacle = None
+        if policy.advisory:
+            await self._advise(decision)
+        elif not (obstacle := self._rival(ref, live, requested, now)) and decision.replicas != requested:
+            obstacle = await self._write(ref, requested, decision)
+            requested = requested if obstacle else decision.replicas
+        heard = {sample.pod: sample for sample in samples or ()}
+        reported = (heard[pod.name].kv_cache_tokens for pod in workload.replicas.current if pod.name in heard)
+        unheard = tuple(pod for pod in workload.replicas.serving if pod.name not in heard)
+        return Count(decision, requested, obstacle, unheard, min(filter(None, reported), default=None))
+
+    def _begin_watching(self, live: Live, policy: Policy) -> None:
+        """As after a restart: what was learned stays, and the count that is found is kept until the load is known."""
+        self._watching = (live.uid, policy.advisory)
+        self._memory = Memory.from_status(self._memory.to_status())
+        self._written = None
+        self.forget_rivals()
+
+    def _requested(self, live: Live) -> int:
+        is_behind_our_write = self._written is not None and live.version < self._written[0]
+        return self._written[1] if self._written and is_behind_our_write else live.requested_replicas
+
+    def _samples(self, policy: Policy, workload: Workload, namespace: str) -> tuple[EngineSample, ...] | None:
+        scrapes = self._context.poller.scrapes
+        if scrapes is None:
+            return None
+        samples = (scrapes.sample(namespace, pod.name, policy.slo) for pod in workload.replicas.serving)
+        return tuple(filter(None, samples))
+
+    def _observe(
+        self, workload: Workload, requested: int, samples: tuple[EngineSample, ...] | None, now: datetime
+    ) -> Observation:
+        replicas = workload.replicas
+        ready = len(replicas.serving)
+        if workload.is_new:
+            requested = 0  # the API server's default of one is nobody's wish
+        return Observation(
+            requested_replicas=requested,
+            ready_replicas=ready,
+            starting_replicas=replicas.starting,
+            pending_replicas=max(0, requested - ready - replicas.starting),
+            rolling_out=workload.rolling_out,
+            starts=self._starts.finished(replicas.pods, now),
+            metrics_configured=self._context.poller.is_configured,
+            samples=samples,
+        )
+
+    def _rival(self, ref: Ref, live: Live, requested: int, now: datetime) -> Finding | None:
+        if autoscalers := self._context.cache.autoscalers_of(ref):
+            self.forget_rivals()
+            return Finding(
+                Reason.COMPETING_WRITER,
+                f"HorizontalPodAutoscaler {autoscalers[0]} also scales {ref}, so Readyby leaves the count alone;"
+                " delete it (or the KEDA ScaledObject that made it), or set scaling.mode: Advisory",
+            )
+        return self._contention.rival(requested, live.count_writers, now)
+
+    async def _write(self, ref: Ref, requested: int, decision: Decision) -> Finding | None:
+        if not self._backoff.is_due(decision.replicas):
+            return self._backoff.failure(decision.replicas)
+        try:
+            scale = await self._context.client.patch(ref, {"spec": {"replicas": decision.replicas}}, "scale")
+        except ApiError as error:
+            self._context.metrics.count_error("kubernetes")
+            failure = Finding(Reason.API_UNAVAILABLE, f"cannot scale {ref}: {error}", passing=True)
+            self._backoff.failed(decision.replicas, failure)
+            return failure
+        self._backoff.succeeded()
+        self._written = (int(scale["metadata"]["resourceVersion"]), decision.replicas)
+        self._contention.wrote(decision.replicas)
+        await self._events.happened(
+            decision.reason, f"scaled from {requested} to {decision.replicas}: {decision.message}"
+        )
+        return None
+
+    async def _advise(self, decision: Decision) -> None:
+        if self._advised not in (None, decision.replicas):
+            await self._events.happened(Reason.ADVISORY, f"recommends {decision.replicas}: {decision.message}")
+        self._advised = decision.replicas

@@ -1,0 +1,62 @@
+"""One reconciler, with a task of its own, for each LLMDeployment. A broken one so delays no other."""
+
+import time
+from collections.abc import Iterator
+
+from readyby.api.scaling import Slo
+from readyby.cluster.client import Object
+from readyby.cluster.informer import Key
+from readyby.controller.context import Context
+from readyby.controller.metrics import Sample
+from readyby.controller.reconciler import Reconciler
+
+
+class Fleet:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._reconcilers: dict[Key, Reconciler] = {}
+        self._is_stopped = False
+
+    def saw(self, body: Object, *, deleted: bool) -> None:
+        metadata = body["metadata"]
+        key = (metadata["namespace"], metadata["name"])
+        known = self._reconcilers.get(key)
+        is_leaving = deleted or "deletionTimestamp" in metadata
+        if known and known.uid == metadata["uid"] and not is_leaving:
+            known.update(body)
+            return
+        if known and (known.uid == metadata["uid"] or not is_leaving):
+            self._remove(key, known)
+        if not is_leaving and not self._is_stopped:
+            self._reconcilers[key] = Reconciler(self._context, body, on_gone=lambda gone: self._remove(key, gone))
+
+    def wake(self, key: Key) -> None:
+        if reconciler := self._reconcilers.get(key):
+            reconciler.wake()
+
+    def wake_all(self) -> None:
+        for reconciler in self._reconcilers.values():
+            reconciler.wake()
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        for key, reconciler in list(self._reconcilers.items()):
+            self._remove(key, reconciler)
+
+    def slos(self) -> set[Slo]:
+        return {reconciler.slo for reconciler in self._reconcilers.values() if reconciler.slo}
+
+    def progressed_at(self) -> float:
+        """The last tick, or the start of the oldest pass that is still going on."""
+        now = time.monotonic()
+        return min([self._context.poller.ticked_at, *(each.busy_since or now for each in self._reconcilers.values())])
+
+    def samples(self) -> Iterator[tuple[Key, Sample]]:
+        for key, reconciler in self._reconcilers.items():
+            for sample in reconciler.samples():
+                yield key, sample
+
+    def _remove(self, key: Key, reconciler: Reconciler) -> None:
+        reconciler.stop()
+        if self._reconcilers.get(key) is reconciler:
+            del self._reconcilers[key]

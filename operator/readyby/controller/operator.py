@@ -1,0 +1,151 @@
+"""The operator's life: serve health, win the Lease, fill the cache, reconcile, and stop cleanly."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import signal
+import socket
+from collections.abc import Coroutine
+from typing import Any
+
+from readyby import __version__
+from readyby.api.errors import UnavailableError
+from readyby.api.reasons import Reason
+from readyby.cluster import kinds
+from readyby.cluster.cache import Cache
+from readyby.cluster.client import ApiError, Client, load_configuration
+from readyby.cluster.lease import Lease, LeaseLostError
+from readyby.controller.context import Context
+from readyby.controller.fleet import Fleet
+from readyby.controller.metrics import Metrics
+from readyby.controller.polling import Poller
+from readyby.controller.server import Health, serving
+from readyby.controller.settings import Settings
+from readyby.controller.watching import watch_llm_deployments
+from readyby.sources.models import ModelSource
+
+_RETRY_SECONDS = 2
+_log = logging.getLogger(__name__)
+
+
+async def run_operator(settings: Settings) -> None:
+    """Returns on SIGTERM or SIGINT. Raises UnavailableError when the Lease is lost."""
+    configuration = await load_configuration()
+    operator = _Operator(settings, configuration)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, operator.stop)
+    _log.info("starting", extra={"version": __version__, "namespaces": list(settings.namespaces) or "all"})
+    try:
+        await operator.run()
+    except LeaseLostError as error:
+        raise UnavailableError(Reason.API_UNAVAILABLE, str(error)) from None
+    finally:
+        await operator.close()
+
+
+class _Operator:
+    def __init__(self, settings: Settings, configuration: Any) -> None:
+        self._settings = settings
+        self._health = Health()
+        self._metrics = metrics = Metrics()
+        self._stopping = asyncio.Event()
+        # The Lease has its own client, so that a queue of other requests cannot delay a renewal.
+        self._lease_client = Client(configuration)
+        identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self._lease = lease = (
+            Lease(self._lease_client, settings.lease.namespace, settings.lease.name, identity)
+            if settings.lease
+            else None
+        )
+        self._client = Client(configuration, may_write=lambda: lease is None or lease.held)
+        cache = Cache(
+            self._client,
+            settings.namespaces,
+            read_nodes=settings.read_nodes,
+            on_change=lambda key: self._fleet.wake(key),
+            on_error=lambda: metrics.count_error("kubernetes"),
+        )
+        models = ModelSource(settings.model_dir, offline=settings.offline, endpoint=settings.hub_url)
+        self._context = Context(settings, self._client, cache, Poller(settings, metrics), models, metrics)
+        self._fleet: Fleet = Fleet(self._context)
+        metrics.export(self._fleet.samples)
+
+    def stop(self) -> None:
+        self._fleet.stop()
+        self._stopping.set()
+
+    async def run(self) -> None:
+        settings = self._settings
+        async with serving(settings.listen_host, settings.listen_port, self._health, self._metrics.registry):
+            await _until_one_ends(self._stopping.wait(), self._stand_by_then_lead())
+
+    async def close(self) -> None:
+        self._fleet.stop()
+        for threads in (self._context.planners, self._context.reviewers):
+            threads.shutdown(wait=False, cancel_futures=True)
+        await self._client.close()
+        if self._lease:
+            await self._lease.release()
+        await self._lease_client.close()
+
+    async def _stand_by_then_lead(self) -> None:
+        await self._wait_for_access()
+        lease = self._lease
+        if lease is None:
+            await self._lead()
+            return
+        # A standby is ready, or an upgrade would wait for ever; one that may not use the Lease is not.
+        self._health.why_not_ready = lambda: str(lease.error) if lease.error and lease.error.status else None
+        await lease.acquire()
+        await _until_one_ends(lease.hold(), self._lead())
+
+    async def _wait_for_access(self) -> None:
+        """kopf would wait in silence for a CRD that is missing."""
+        said = None
+        while problem := await self._access_problem():
+            self._health.why_not_ready = lambda: problem
+            if problem != said:
+                _log.error("%s", problem)
+            said = problem
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _access_problem(self) -> str | None:
+        try:
+            for namespace in self._settings.namespaces or [None]:
+                async with contextlib.aclosing(self._client.pages(kinds.LLM_DEPLOYMENT, namespace, {})) as pages:
+                    await anext(pages)
+        except ApiError as error:
+            if error.status == 404:
+                return "the CRD is not installed; run `readyby crd | kubectl apply -f -`"
+            return f"cannot list LLMDeployments: {error}"
+        return None
+
+    async def _lead(self) -> None:
+        self._metrics.leader.set(1)
+        self._health.why_not_ready = lambda: "reading the cluster; the log says what cannot be watched"
+        await _until_one_ends(self._context.cache.run(), self._reconcile())
+
+    async def _reconcile(self) -> None:
+        context, fleet = self._context, self._fleet
+        await context.cache.synced()
+        context.poller.restart_clock()
+        self._health.why_not_ready = lambda: None
+        self._health.progressed_at = fleet.progressed_at
+        await _until_one_ends(
+            context.poller.run(fleet.slos, fleet.wake_all),
+            watch_llm_deployments(fleet, self._settings.namespaces, [self._client, self._lease_client], self.stop),
+        )
+
+
+async def _until_one_ends(*coroutines: Coroutine[Any, Any, Any]) -> None:
+    """Cancels the others then, and raises its error if it had one."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    for task in done:
+        task.result()

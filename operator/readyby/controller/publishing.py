@@ -1,0 +1,81 @@
+"""Tells the user what a pass found: in status, in events and in metrics."""
+
+import time
+from collections.abc import Iterator
+
+from pydantic import ValidationError
+
+from readyby.api.finding import Finding
+from readyby.api.reasons import ConditionType, Reason
+from readyby.api.status import Status
+from readyby.cluster.client import Client, Object
+from readyby.cluster.events import Events
+from readyby.cluster.kinds import Ref
+from readyby.controller.conditions import Verdict
+from readyby.controller.gauges import Gauges
+from readyby.controller.report import Report
+from readyby.controller.status import derive_status, is_worth_writing
+
+_GOOD_WHEN_TRUE = (ConditionType.READY, ConditionType.SIZED, ConditionType.METRICS_AVAILABLE)
+
+
+class Publisher:
+    def __init__(self, client: Client, events: Events, ref: Ref, body: Object) -> None:
+        self._client = client
+        self._events = events
+        self._ref = ref
+        self._uid = body["metadata"]["uid"]
+        self._version = 0
+        self._written_at = time.monotonic()
+        self.stored = Status()
+        self.saw(body)
+        self._latest = self.stored
+        self.gauges = Gauges()
+
+    def saw(self, body: Object) -> None:
+        """Takes the status in the cluster, unless the watch is still behind our own write."""
+        version = int(body["metadata"]["resourceVersion"])
+        if version > self._version:
+            self._version, self.stored = version, _read_status(body)
+
+    async def publish(self, report: Report) -> None:
+        status, verdicts = derive_status(report, self._latest)
+        self._latest = status
+        self.gauges.record(report, status)
+        await self._events.warn(dict(_warnings(report, verdicts)))
+        if is_worth_writing(status, self.stored, time.monotonic() - self._written_at):
+            patch = [
+                {"op": "test", "path": "/metadata/uid", "value": self._uid},
+                {"op": "add", "path": "/status", "value": status.to_wire()},
+            ]
+            written = await self._client.patch(self._ref, patch, "status")
+            self._version = max(self._version, int(written["metadata"]["resourceVersion"]))
+            self.stored, self._written_at = status, time.monotonic()
+
+
+def _read_status(body: Object) -> Status:
+    status = body.get("status") or {}
+    try:
+        return Status.model_validate(status, extra="ignore")
+    except ValidationError:  # all else can be worked out again
+        return Status(learned=status.get("learned"))
+
+
+def _warnings(report: Report, verdicts: list[Verdict]) -> Iterator[tuple[tuple[Reason, str], str]]:
+    """Each with what makes it the same warning as before: a message with live figures would be new on every tick."""
+    findings: list[Finding] = [
+        verdict.finding
+        for verdict in verdicts
+        if verdict.holds == (verdict.type not in _GOOD_WHEN_TRUE) and verdict.type is not ConditionType.READY
+    ]
+    findings += filter(None, [report.workload.trouble])
+    for finding in findings:
+        if not finding.passing or finding.reason is Reason.HUB_UNAVAILABLE:
+            yield (finding.reason, str(report.generation)), finding.message
+    record = report.workload.record
+    for warning in record.warnings if record else ():
+        yield (Reason.PLAN_WARNING, warning), warning
+    if record and record.recommendation:
+        yield (Reason.OUT_OF_MEMORY, "recommendation"), report.workload.better_plan or record.recommendation.message
+    for warning in report.policy.warnings if report.policy else ():
+        yield (Reason.SCALING_WARNING, warning), warning

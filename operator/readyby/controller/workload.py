@@ -1,0 +1,32 @@
+"""What a reconciler knows of the workload that it scales, whether it rendered it or was pointed at it."""
+
+from dataclasses import dataclass, field
+
+from readyby.api.finding import Finding
+from readyby.api.record import PlanRecord
+from readyby.cluster.kinds import Ref
+from readyby.lifecycle.live import Live
+from readyby.lifecycle.replicas import Replicas
+
+
+@dataclass(frozen=True)
+class Workload:
+    ref: Ref | None = None  # these two are None while there is nothing to scale
+    live: Live | None = None
+    replicas: Replicas = field(default_factory=Replicas)
+    gpus: int = 0  # held by its pods now, draining ones too
+    rolling_out: bool = False
+    problem: Finding | None = None  # why the cluster does not hold what the spec asks for
+
+    # Only for a rendered workload.
+    record: PlanRecord | None = None  # the plan that runs
+    plan_problem: Finding | None = None  # why the present spec has none
+    planning: bool = False
+    better_plan: str | None = None
+    is_new: bool = False  # created in this very pass
+
+    @property
+    def trouble(self) -> Finding | None:
+        """Why not all the replicas that were asked for are on their way."""
+        findings = [self.replicas.trouble, self.live.refusal if self.live else None]
+        return min(filter(None, findings), key=lambda finding: finding.passing, default=None)

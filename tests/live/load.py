@@ -1,0 +1,46 @@
+"""Traffic in the background of a test."""
+
+import asyncio
+import itertools
+import threading
+from contextlib import contextmanager
+
+from readyby.traffic.load import LoadGenerator, Request, arrivals
+from tests.live.llm import SMALL
+
+
+class Traffic:
+    """Set `rate` to change it. `results` has the requests that have ended."""
+
+    def __init__(self, rate):
+        self.rate = rate
+        self.results = []
+        self.stopping = threading.Event()
+
+    async def send(self, url, model, request, finish, options):
+        async with LoadGenerator(url, model, on_result=self.results.append, **options) as load:
+            stretches = []
+            for seed in itertools.count():
+                if self.stopping.is_set():
+                    break
+                times = arrivals(self.rate, 0.5, seed=seed)
+                stretches.append(asyncio.create_task(load.run(times, itertools.repeat(request))))
+                await asyncio.sleep(0.5)
+            if not finish:
+                for stretch in stretches:
+                    stretch.cancel()
+            await asyncio.gather(*stretches, return_exceptions=not finish)
+
+
+@contextmanager
+def traffic(url, rate, input_tokens=1150, output_tokens=240, *, model=SMALL["model"]["name"], finish=False, **options):
+    """With `finish`, leaving the block waits for the requests in flight; otherwise they are dropped."""
+    running = Traffic(rate)
+    sending = running.send(url, model, Request(input_tokens, output_tokens), finish, options)
+    thread = threading.Thread(target=asyncio.run, args=[sending])
+    thread.start()
+    try:
+        yield running
+    finally:
+        running.stopping.set()
+        thread.join()
