@@ -22,11 +22,9 @@ def size_offline(resource: LLMDeployment, manifests: Manifests, model_dir: Path 
 
 
 def fetch_model(resource: LLMDeployment, manifests: Manifests, model_dir: Path | None) -> ModelFacts | None:
-    """None for a model that cannot be found but runs on its pins. The hub token is the user's HF_TOKEN."""
+    """None for a model that cannot be found but runs on its pins."""
     source = _source(model_dir, os.environ.get("HF_HUB_OFFLINE"), os.environ.get("HF_ENDPOINT"))
-    return source.fetch_for(
-        resource.spec, token=os.environ.get("HF_TOKEN"), config_json=manifests.config_json(resource)
-    )
+    return source.fetch_for(resource.spec, config_json=manifests.config_json(resource))
 
 
 @functools.cache

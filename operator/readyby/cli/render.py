@@ -64,6 +64,7 @@ def _objects(
         return []
     facts = fetch_model(resource, manifests, model_dir)
     sizing = size(resource.spec, facts, default_images=images)
-    for warning in sizing.warnings:
+    record = new_record(resource, sizing, facts, defaults)
+    for warning in record.warnings:
         print(f"{resource.metadata.name}: warning: {warning}", file=sys.stderr)
-    return children.render(resource, new_record(resource, sizing, facts, defaults))
+    return children.render(resource, record)

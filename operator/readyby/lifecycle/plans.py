@@ -42,7 +42,7 @@ def new_record(resource: LLMDeployment, sizing: Sizing, facts: ModelFacts | None
         fits=sizing.fits,
         promised_tokens=sizing.promised_tokens,
         summary=sizing.summary,
-        warnings=sizing.warnings,
+        warnings=sizing.warnings if sizing.fits else (sizing.summary, *sizing.warnings),
     )
 
 
