@@ -45,11 +45,28 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - ''
+  resources:
+  - services
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
   - apps
   resources:
   - statefulsets
   verbs:
-  - get
+  - list
+  - watch
+- apiGroups:
+  - leaderworkerset.x-k8s.io
+  resources:
+  - leaderworkersets
+  verbs:
   - list
   - watch
 - apiGroups:
@@ -63,17 +80,6 @@ rules:
 - apiGroups:
   - leaderworkerset.x-k8s.io
   resources:
-  - leaderworkersets
-  verbs:
-  - get
-  - list
-  - watch
-  - create
-  - patch
-  - delete
-- apiGroups:
-  - leaderworkerset.x-k8s.io
-  resources:
   - leaderworkersets/scale
   verbs:
   - get
@@ -81,33 +87,10 @@ rules:
 - apiGroups:
   - ''
   resources:
-  - services
-  verbs:
-  - get
-  - list
-  - watch
-  - create
-  - patch
-  - delete
-- apiGroups:
-  - policy
-  resources:
-  - poddisruptionbudgets
-  verbs:
-  - get
-  - list
-  - watch
-  - create
-  - patch
-  - delete
-- apiGroups:
-  - ''
-  resources:
   - pods
   verbs:
   - list
   - watch
-  - patch
 - apiGroups:
   - autoscaling
   resources:
@@ -119,7 +102,6 @@ rules:
   - ''
   resources:
   - configmaps
-  - persistentvolumeclaims
   verbs:
   - get
 - apiGroups:

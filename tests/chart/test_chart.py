@@ -11,6 +11,7 @@ from hack.chart import CHART, ChartError, render
 from hack.installation import expanded_arguments
 from readyby import __version__
 from readyby.api.crd import custom_resource_definition
+from readyby.cluster import kinds
 from sandbox.tools import REPOSITORY, tool
 
 TOLERATION = {"key": "pool", "operator": "Equal", "value": "gpu", "effect": "NoExecute", "tolerationSeconds": 60}
@@ -102,6 +103,19 @@ def test_no_rule_has_a_wildcard_and_secrets_can_only_be_got(default):
     assert {verb for _, resource, verb in grants(default) if resource == "secrets"} == {"get"}
     assert {verb for _, resource, verb in grants(default) if resource == "llmdeployments"} <= {"get", "list", "watch"}
     assert {namespace for namespace, resource, _ in grants(default) if resource == "leases"} == {"readyby-system"}
+
+
+def test_the_security_page_lists_exactly_what_is_granted(default):
+    rows = re.findall(r"^\| (`.+`) \| ([a-z, ]+) \|", (REPOSITORY / "docs" / "security.md").read_text(), re.MULTILINE)
+    listed = {
+        (name.strip("`"), verb) for names, verbs in rows for name in names.split(", ") for verb in verbs.split(", ")
+    }
+    assert listed == {(resource, verb) for _, resource, verb in grants(default)}
+
+
+def test_it_is_granted_no_kind_that_its_code_does_not_know(default):
+    known = {kind.plural for kind in vars(kinds).values() if isinstance(kind, kinds.Kind)}
+    assert {resource.partition("/")[0] for _, resource, _ in grants(default)} <= known
 
 
 def test_confined_to_namespaces_it_is_granted_nothing_beyond_them(everything):
