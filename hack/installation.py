@@ -39,6 +39,7 @@ class Installation:
         self.namespace = namespace
         self.user = f"system:serviceaccount:{namespace}:{name}"  # as the audit log names the operator
         self._root = sandbox.folder / f"pod-{namespace}-{name}"
+        self._audited_bytes = 0
 
     def helm_install(self, values: Mapping[str, Any] | None = None, *flags: str, chart: Path = CHART) -> None:
         """Installs or upgrades, in a namespace that enforces the restricted Pod Security profile."""
@@ -57,9 +58,9 @@ class Installation:
         return spec
 
     def start_operator(
-        self, more: Sequence[str] = (), *, kubeconfig: Path | None = None, wait: bool = True
+        self, more: Sequence[str] = (), *, without: Sequence[str] = (), kubeconfig: Path | None = None, **options: Any
     ) -> Operator:
-        """It listens on a loopback port of its own, whatever the chart says."""
+        """Leaves out the flags in `without`, and listens on loopback. Takes the options of Sandbox.start_operator."""
         pod = self.pod
         command, *arguments = expanded_arguments(pod, self.namespace)
         assert command == "run"
@@ -67,9 +68,9 @@ class Installation:
             path = mount["mountPath"]
             arguments = [argument.replace(f"={path}", f"={self._root}{path}") for argument in arguments]
         self.sync_volumes()
-        arguments = [argument for argument in arguments if not argument.startswith("--listen=")]
+        arguments = [argument for argument in arguments if argument.partition("=")[0] not in ("--listen", *without)]
         kubeconfig = kubeconfig or self.sandbox.service_account_kubeconfig(self.namespace, pod["serviceAccountName"])
-        return self.sandbox.start_operator([*arguments, *more], kubeconfig, prometheus=False, wait=wait)
+        return self.sandbox.start_operator([*arguments, *more], kubeconfig, prometheus=False, **options)
 
     def sync_volumes(self) -> None:
         """Writes the files of projected volumes, as a kubelet does at the start and after each change."""
@@ -86,12 +87,12 @@ class Installation:
                     (folder / "..new").write_bytes(base64.b64decode(text) if kind == "secret" else text.encode())
                     (folder / "..new").replace(folder / item["path"])
 
-    def refused_requests(self) -> list[str]:
-        """What the operator asked for and RBAC denied."""
-        return sorted(
-            {
-                f"{event['verb']} {event['requestURI'].partition('?')[0]}"
-                for event in self.sandbox.audit(self.user)
-                if event.get("annotations", {}).get("authorization.k8s.io/decision") == "forbid"
-            }
-        )
+    def new_refusals(self) -> set[str]:
+        """What the operator asked for and RBAC denied, since the last call."""
+        with (self.sandbox.folder / "audit.log").open("rb") as log:
+            log.seek(self._audited_bytes)
+            whole_lines = log.read().rpartition(b"\n")[0]
+        self._audited_bytes += len(whole_lines)
+        denied = (json.loads(line) for line in whole_lines.splitlines() if b'/decision":"forbid"' in line)
+        ours = (event for event in denied if event["user"].get("username") == self.user)
+        return {f"{event['verb']} {event['requestURI'].partition('?')[0]}" for event in ours}
