@@ -1,0 +1,209 @@
+"""`readyby simulate`."""
+
+import json
+import math
+import sys
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta, tzinfo
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from readyby.api.errors import InputError
+from readyby.cli import traffic_options as reading
+from readyby.cli.documents import read_one
+from readyby.cli.offline import size_offline
+from readyby.replay.fleet import Setup
+from readyby.replay.load import TICK_SECONDS, Load
+from readyby.replay.policies import POLICY_NAMES, Outcome, build_setup, run_policy
+from readyby.replay.run import Run
+from readyby.scaling.policy import Policy
+from readyby.scaling.work import ASSUMED_MIX
+from readyby.traffic.recording import Recording
+from readyby.traffic.times import time_zone as zone_named
+
+_A_MONDAY = "2027-01-04"
+_START_YEARS = range(1971, 9000)
+_TICKS_WORTH_PROGRESS = 86_400 // TICK_SECONDS
+
+
+def simulate(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A manifest with an LLMDeployment, or - for stdin.")],
+    trace: Annotated[Path, typer.Option(metavar="CSV", help="Rates over time, or a log of single requests.")],
+    start: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="When the trace starts. Unset: its own date, or else a Monday at 00:00."),
+    ] = None,
+    policies: Annotated[
+        list[str] | None,
+        typer.Option("--policy", metavar="NAME", help=f"Any of {', '.join(POLICY_NAMES)}. Unset: all."),
+    ] = None,
+    timeline: Annotated[Path | None, typer.Option(metavar="CSV", help="Write Readyby's run, a row per tick.")] = None,
+    output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="How to print.")] = "text",
+    name: Annotated[str | None, typer.Option(help="Which LLMDeployment, if FILE holds several.")] = None,
+    model_dir: Annotated[Path | None, typer.Option(help="Holds <hub id>/config.json; asked before the hub.")] = None,
+    true_capacity: Annotated[
+        float | None,
+        typer.Option(metavar="REQ/S", help="What a replica really sustains. Unset: the manifest's capacity."),
+    ] = None,
+    routing: Annotated[
+        Literal["shared", "random"],
+        typer.Option(help="One queue for all replicas, or a random pod for each request as behind a plain Service."),
+    ] = "shared",
+    seed: Annotated[int, typer.Option(help="For the noise in coarse bins and in random routing.")] = 0,
+    column: reading.Column = None,
+    where: reading.Where = None,
+    deferrable: reading.Deferrable = None,
+    time_zone: reading.TimeZone = None,
+    time_unit: reading.TimeUnit = None,
+    date_order: reading.DateOrder = None,
+    skip_bad_rows: reading.SkipBadRows = False,
+) -> None:
+    """Replay traffic through the scaler and its rivals."""
+    names = _policy_names(policies, with_ours=timeline is not None)
+    if true_capacity is not None and not (math.isfinite(true_capacity) and 1e-6 <= true_capacity <= 1e9):
+        raise InputError(f"--true-capacity: give the requests a second of one replica, such as 5, not {true_capacity}")
+    _check_writable("--timeline", timeline, inputs=(file, trace))
+    resource, manifests = read_one(file, name)
+    plan = None if resource.spec.target_ref else size_offline(resource, manifests, model_dir).plan
+    policy = Policy.build(resource, plan)
+    if policy.problems:
+        raise InputError(f"{resource.metadata.name}: {'; '.join(map(str, policy.problems))}")
+    zone = zone_named(time_zone) if time_zone else UTC
+    asked_start = _parse_start(start, zone) if start else None
+    options = reading.read_options(
+        column=column,
+        where=where,
+        deferrable=deferrable,
+        zone=time_zone,
+        time_unit=time_unit,
+        date_order=date_order,
+        skip_bad_rows=skip_bad_rows,
+    )
+    recording = reading.read_with_progress(trace, options)
+    load = Load.of(recording, _start(recording, asked_start, policy.calendar.zone), seed, policy.prior.mix(ASSUMED_MIX))
+    setup = build_setup(
+        policy,
+        load,
+        kv_cache_tokens=plan.kv_cache_tokens if plan else None,
+        drain_seconds=resource.spec.engine.drain_seconds,
+        requests_per_second=true_capacity,
+        routing=routing,
+        seed=seed,
+    )
+    warnings = [*policy.warnings, *recording.warnings]
+    if plan is None:
+        warnings.append("a targetRef has no plan, so each replica is billed as one GPU")
+    if policy.prior.stated is None and true_capacity is None:
+        warnings.append("with no spec.capacity and no --true-capacity, the simulated replica's speed is only a guess")
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+
+    outcomes = _run_all(names, policy, load, setup)
+    gpus_per_replica = plan.gpus_per_replica if plan else 1
+    if timeline:
+        _write_timeline(timeline, outcomes[names.index("readyby")].run, recording.offset_seconds)
+    if output == "json":
+        print(json.dumps({"policies": [_figures(outcome, gpus_per_replica) for outcome in outcomes]}, indent=2))
+    else:
+        _print_table(outcomes, load, setup, gpus_per_replica)
+
+
+def _policy_names(asked: Sequence[str] | None, *, with_ours: bool) -> list[str]:
+    if unknown := [name for name in asked or () if name not in POLICY_NAMES]:
+        raise InputError(f"--policy: {unknown[0]!r} is not one of {', '.join(POLICY_NAMES)}")
+    return list(dict.fromkeys([*(asked or POLICY_NAMES), *["readyby"] * with_ours]))
+
+
+def _check_writable(option: str, path: Path | None, inputs: Sequence[Path]) -> None:
+    """Before the run, which may be long."""
+    if path is None:
+        return
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"{option}: cannot write {path}: name a file in a folder that exists")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise InputError(f"{option}: {path} is one of the inputs: name another file")
+
+
+def _parse_start(text: str, zone: tzinfo) -> datetime:
+    try:
+        if (moment := datetime.fromisoformat(text)).year in _START_YEARS:
+            return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
+    except ValueError:
+        pass
+    raise InputError(f"--start: {text!r} is not a usable time: write one such as 2027-01-04T00:00:00Z")
+
+
+def _start(recording: Recording, asked: datetime | None, zone: tzinfo) -> datetime:
+    if recording.start:
+        return asked or recording.start
+    zero = asked or datetime.fromisoformat(_A_MONDAY).replace(tzinfo=zone).astimezone(UTC)
+    return zero + timedelta(seconds=recording.offset_seconds)
+
+
+def _run_all(names: Sequence[str], policy: Policy, load: Load, setup: Setup) -> list[Outcome]:
+    """Progress goes to standard error: a bar on a terminal, and elsewhere a line for each quarter of a long run."""
+    console, shown = Console(stderr=True), set()
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        tasks = {name: bar.add_task(name, total=1) for name in names}
+
+        def run(name: str) -> Outcome:
+            def show(done: float) -> None:
+                bar.update(tasks[name], completed=done)
+                if not console.is_terminal and load.ticks > _TICKS_WORTH_PROGRESS and (name, done // 0.25) not in shown:
+                    shown.add((name, done // 0.25))
+                    print(f"replaying {name}: {done // 0.25 / 4:.0%}", file=sys.stderr, flush=True)
+
+            show(0)
+            outcome = run_policy(name, policy, load, setup, show)
+            bar.update(tasks[name], completed=1)
+            return outcome
+
+        return [run(name) for name in names]
+
+
+def _figures(outcome: Outcome, gpus_per_replica: int) -> dict[str, object]:
+    score = outcome.run.score()
+    return {
+        "name": outcome.name,
+        "gpuHours": round(score.replica_hours * gpus_per_replica, 3),
+        "goodputPercent": round(score.goodput_percent, 3),
+        "replicaStarts": score.starts,
+        "settings": outcome.settings,
+    }
+
+
+def _write_timeline(path: Path, run: Run, offset_seconds: float) -> None:
+    try:
+        with path.open("w", encoding="utf-8") as file:
+            file.write("t_s,requests_per_s,desired,ready\n")
+            for tick, (requests, desired, ready) in enumerate(zip(run.requests, run.desired, run.ready, strict=True)):
+                at = offset_seconds + tick * TICK_SECONDS
+                file.write(f"{at:.12g},{requests / TICK_SECONDS:.6g},{desired:.0f},{ready:.0f}\n")
+    except OSError as error:
+        raise InputError(f"--timeline: cannot write {path}: {error.strerror}") from None
+
+
+def _print_table(outcomes: Sequence[Outcome], load: Load, setup: Setup, gpus_per_replica: int) -> None:
+    console, hours = Console(markup=False, highlight=False), load.ticks * TICK_SECONDS / 3600
+    span = f"{hours:.3g} h" if hours < 48 else f"{hours / 24:.3g} days"
+    console.print(f"{sum(load.requests):,.0f} requests over {span}, from {load.start:%a %Y-%m-%d %H:%M} UTC.")
+    console.print(
+        f"A replica has {gpus_per_replica} GPU{'s' * (gpus_per_replica > 1)}, sustains"
+        f" {setup.replica.curve(setup.mix).requests_per_second:.3g} req/s and starts in {setup.warm_up_seconds:.0f} s."
+        f" The target is {setup.slo.goodput_percent:g}%.\n"
+    )
+    table = Table("policy", box=None, pad_edge=False)
+    for heading in ("GPU-hours", "goodput", "starts"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("settings")
+    for outcome in outcomes:
+        score = outcome.run.score()
+        goodput = f"{math.floor(score.goodput_percent * 100) / 100:.2f}%"  # 98.996 must not read as 99.00
+        gpu_hours = f"{score.replica_hours * gpus_per_replica:,.1f}"
+        table.add_row(outcome.name, gpu_hours, goodput, f"{score.starts:,}", outcome.settings)
+    console.print(table)

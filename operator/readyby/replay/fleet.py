@@ -1,0 +1,127 @@
+"""Replicas that are asked for, warm up, serve, drain and are billed."""
+
+import math
+import random
+from collections import deque
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from readyby.api.scaling import Slo
+from readyby.replay.pool import Pool
+from readyby.replay.replica import Replica
+from readyby.scaling.observation import EngineSample
+from readyby.scaling.work import Mix
+
+Routing = Literal["shared", "random"]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The simulated world, which is the same for every policy."""
+
+    replica: Replica
+    mix: Mix  # where the trace has no lengths
+    slo: Slo
+    warm_up_seconds: float
+    min_replicas: int
+    max_replicas: int
+    drain_seconds: float = 120  # at the most
+    routing: Routing = "shared"  # one queue for all, or a queue in each pod as behind a plain Service
+    deaths_at_seconds: tuple[float, ...] = ()  # a Ready replica dies at each
+    seed: int = 0
+
+
+class Fleet:
+    def __init__(self, setup: Setup, replicas: int, *, counts: bool) -> None:
+        self.starts = 0
+        self.drained_seconds = 0.0  # billed
+        self.ready: list[str] = []
+        self.starting: deque[float] = deque()  # when each becomes Ready
+        self._setup, self._counts = setup, counts
+        self._shared = self._new_pool() if setup.routing == "shared" else None
+        self._pools = [self._shared] if self._shared else []
+        self._random = random.Random(setup.seed)
+        self._named = 0
+        for _ in range(replicas):
+            self._join()
+
+    @property
+    def requested(self) -> int:
+        return len(self.ready) + len(self.starting)
+
+    def scale(self, replicas: int, now: float) -> None:
+        """Those still starting are given up first, newest first, as a ReplicaSet does."""
+        for _ in range(replicas - self.requested):
+            self.starting.append(now + self._setup.warm_up_seconds)
+            self.starts += 1
+        for _ in range(self.requested - replicas):
+            if self.starting:
+                self.starting.pop()
+            else:
+                self.drained_seconds += min(self._leave()[1], self._setup.drain_seconds)
+
+    def kill(self, now: float) -> float:
+        """One Ready replica dies and is replaced. Returns the requests that it lost."""
+        if not self.ready:
+            return 0.0
+        requested, (lost, _) = self.requested, self._leave()
+        self.scale(requested, now)
+        return lost
+
+    def step(self, arrivals: float, mix: Mix | None, now: float) -> float:
+        """Returns how many requests are late."""
+        while self.starting and self.starting[0] <= now:
+            self.starting.popleft()
+            self._join()
+        if pool := self._shared:
+            if mix:
+                pool.blend(arrivals, mix)
+            return pool.step(arrivals)
+        late = 0.0
+        for pool, share in zip(self._pools, self._split(arrivals), strict=True):
+            if mix:
+                pool.blend(share, mix)
+            late += pool.step(share)
+        return late if self._pools else arrivals
+
+    def in_flight(self) -> tuple[float, float]:
+        """Requests running and waiting."""
+        if self._shared:
+            return self._shared.running, self._shared.waiting
+        return sum(pool.running for pool in self._pools), sum(pool.waiting for pool in self._pools)
+
+    def samples(self, at: datetime) -> list[EngineSample]:
+        if self._shared:
+            return self._shared.samples(self.ready, at) if self.ready else []
+        return [pool.samples([pod], at)[0] for pod, pool in zip(self.ready, self._pools, strict=True)]
+
+    def _new_pool(self) -> Pool:
+        return Pool(self._setup.replica, self._setup.mix, self._setup.slo, counts=self._counts)
+
+    def _join(self) -> None:
+        self._named += 1
+        self.ready.append(f"replica-{self._named}")
+        if not self._shared:
+            self._pools.append(self._new_pool())
+        self._pools[-1].resize(self._pools[-1].replicas + 1)
+
+    def _leave(self) -> tuple[float, float]:
+        """Removes the least busy. Returns the requests that it holds, and the seconds that they need."""
+        index = min(range(len(self._pools)), key=lambda i: self._pools[i].running + self._pools[i].waiting)
+        pool = self._pools[index]
+        running, waiting = pool.running / pool.replicas, 0.0 if self._shared else pool.waiting
+        self.ready.pop(-1 if self._shared else index)
+        pool.resize(pool.replicas - 1)
+        if not self._shared:
+            self._pools.pop(index)
+        return running + waiting, pool.curve.request_seconds(running) + waiting / pool.curve.requests_per_second
+
+    def _split(self, arrivals: float) -> list[float]:
+        """Each pod's share, scattered as a random choice for each request would scatter it."""
+        if not self._pools or not arrivals:
+            return [0.0] * len(self._pools)
+        mean = arrivals / len(self._pools)
+        shares = [max(1e-9, self._random.gauss(mean, math.sqrt(mean))) for _ in self._pools]
+        scale = arrivals / sum(shares)
+        return [share * scale for share in shares]

@@ -1,0 +1,130 @@
+"""KEDA as a rival: as its tutorials have it, and tuned on the trace as a patient engineer would."""
+
+import itertools
+import math
+import statistics
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from readyby.replay.fleet import Fleet, Setup
+from readyby.replay.hpa import Hpa
+from readyby.replay.load import STEP_SECONDS, TICK_SECONDS, Load
+from readyby.replay.run import Run, Scaler, needed_replicas, replay
+
+_AVERAGING_SECONDS = (15, 60, 300)
+_DOWN_WINDOW_SECONDS = (300, 900, 1800)
+_FLOOR_PERCENTILES = (50, 90)
+_NEED_STEPS = 300 // STEP_SECONDS
+_FIRST_USE, _USE_STEP = 0.7, 0.08  # where the search for a target starts, as a share of a replica's capacity
+
+
+@dataclass(frozen=True)
+class KedaSettings:
+    target: float  # per replica
+    counts_running: bool = True  # False: the queue alone
+    averaging_seconds: int = TICK_SECONDS
+    down_window_seconds: int | None = None
+    hourly_floor: tuple[int, ...] = (0,) * 24  # by the hour in UTC, opened one warm-up early
+
+    def describe(self) -> str:
+        least, most = min(self.hourly_floor), max(self.hourly_floor)
+        floor = "no floor" if not most else f"floor {most}" if least == most else f"hourly floor of {least} to {most}"
+        if not self.counts_running:
+            return f"{self.target:.3g} waiting requests a replica"
+        return (
+            f"{self.target:.3g} requests in flight a replica, averaged over {self.averaging_seconds} s,"
+            f" down window {self.down_window_seconds} s, {floor}"
+        )
+
+
+TUTORIAL = KedaSettings(target=5, counts_running=False)
+
+
+class Keda(Scaler):
+    def __init__(self, settings: KedaSettings, setup: Setup, load: Load) -> None:
+        self._settings, self._lead_seconds, self._start = settings, setup.warm_up_seconds, load.start.timestamp()
+        self._hpa = Hpa(settings.target, max(1, setup.min_replicas), setup.max_replicas, settings.down_window_seconds)
+        self._values: deque[float] = deque(maxlen=settings.averaging_seconds // TICK_SECONDS)
+
+    def scrape(self, fleet: Fleet, now: float) -> None:
+        running, waiting = fleet.in_flight()
+        self._values.append(running + waiting if self._settings.counts_running else waiting)
+
+    def replicas(self, fleet: Fleet, now: float) -> int:
+        floors, at = self._settings.hourly_floor, self._start + now
+        floor = max(floors[int(at // 3600 % 24)], floors[int((at + self._lead_seconds) // 3600 % 24)])
+        return self._hpa.replicas(sum(self._values) / max(1, len(self._values)), fleet.requested, now, floor)
+
+
+def choose(
+    load: Load, setup: Setup, goodput_percent: float, *, every_combination: bool, progress: Callable[[float], None]
+) -> KedaSettings:
+    """The averaging, down window and floor that reach the goodput most cheaply: of all, or one after the other."""
+    options = (_floors(load, setup), _AVERAGING_SECONDS, _DOWN_WINDOW_SECONDS)
+    tries = math.prod(map(len, options)) if every_combination else sum(map(len, options)) - 2
+    tried: dict[KedaSettings, tuple[float, float]] = {}
+
+    def cost(settings: KedaSettings) -> tuple[float, float]:
+        if settings not in tried:
+            tried[settings] = _cost(fit(settings, load, setup, goodput_percent, refinements=1)[1], goodput_percent)
+            progress(len(tried) / tries)
+        return tried[settings]
+
+    if every_combination:
+        return min((KedaSettings(1, True, a, d, f) for f, a, d in itertools.product(*options)), key=cost)
+    best = KedaSettings(1, True, _AVERAGING_SECONDS[1], _DOWN_WINDOW_SECONDS[1])
+    best = min((replace(best, averaging_seconds=seconds) for seconds in options[1]), key=cost)
+    best = min((replace(best, down_window_seconds=seconds) for seconds in options[2]), key=cost)
+    return min((replace(best, hourly_floor=floor) for floor in options[0]), key=cost)
+
+
+def fit(
+    settings: KedaSettings,
+    load: Load,
+    setup: Setup,
+    goodput_percent: float,
+    first_tick: int = 0,
+    refinements: int = 2,
+) -> tuple[KedaSettings, Run]:
+    """The cheapest target that reaches the goodput from `first_tick` on, or else the one that comes closest.
+
+    Cost does not fall all the way as the target rises: a fleet that tips into a queue overshoots, and is held there.
+    So this walks downhill in the replicas' use and then looks ever closer around the best, instead of bisecting.
+    """
+    curve = setup.replica.curve(setup.mix)
+    tried: dict[float, tuple[tuple[float, float], KedaSettings, Run]] = {}
+
+    def cost(use: float) -> tuple[float, float]:
+        if (use := round(use, 6)) not in tried:
+            rate = use * curve.requests_per_second
+            at_use = replace(settings, target=rate * curve.alone_seconds / (1 - rate * curve.each_seconds))
+            run = replay(load, setup, Keda(at_use, setup, load))
+            tried[use] = (_cost(run, goodput_percent, first_tick), at_use, run)
+        return tried[use][0]
+
+    best, step = _FIRST_USE, _USE_STEP
+    for _ in range(refinements + 1):
+        while (better := min((best, *(u for u in (best - step, best + step) if 0.05 < u < 1.15)), key=cost)) != best:
+            best = better
+        step /= 2
+    return min(tried.values(), key=lambda entry: entry[0])[1:]
+
+
+def _cost(run: Run, goodput_percent: float, first_tick: int = 0) -> tuple[float, float]:
+    score = run.score(first_tick)
+    return max(0.0, goodput_percent - score.goodput_percent), score.replica_hours
+
+
+def _floors(load: Load, setup: Setup) -> Sequence[tuple[int, ...]]:
+    """None, two constants, and two tables of each hour's peak: on its quietest day and on a middling one."""
+    needs = needed_replicas(load, setup, _NEED_STEPS)
+    peaks: list[dict[int, float]] = [{} for _ in range(24)]
+    for index, need in enumerate(needs):
+        day, hour = divmod(int((load.start.timestamp() + index * _NEED_STEPS * STEP_SECONDS) // 3600), 24)
+        peaks[hour][day] = max(need, peaks[hour].get(day, 0.0))
+    constants = [(math.ceil(sorted(needs)[len(needs) * percent // 100]),) * 24 for percent in _FLOOR_PERCENTILES]
+    tables = [
+        tuple(math.ceil(pick([*days.values()] or [0.0])) for days in peaks) for pick in (min, statistics.median_high)
+    ]
+    return list(dict.fromkeys([(0,) * 24, *constants, *tables]))

@@ -1,0 +1,37 @@
+"""Readyby in a replay: the operator's own `decide`, shown what Prometheus and the pod watch would show it."""
+
+from datetime import datetime, timedelta
+
+from readyby.replay.fleet import Fleet, Setup
+from readyby.replay.run import Scaler
+from readyby.scaling.decide import Decision, decide
+from readyby.scaling.memory import Memory
+from readyby.scaling.observation import EngineSample, Observation, Start
+from readyby.scaling.policy import Policy
+
+
+class Readyby(Scaler):
+    needs_counters = True
+
+    def __init__(self, policy: Policy, setup: Setup, start: datetime) -> None:
+        self.decision: Decision | None = None
+        self._policy, self._warm_up_seconds, self._start = policy, setup.warm_up_seconds, start
+        self._samples: list[EngineSample] = []
+        self._known: set[str] | None = None
+
+    def scrape(self, fleet: Fleet, now: float) -> None:
+        self._samples = fleet.samples(self._start + timedelta(seconds=now))
+
+    def replicas(self, fleet: Fleet, now: float) -> int:
+        at, ready = self._start + timedelta(seconds=now), set(fleet.ready)
+        joined = ready - self._known if self._known is not None else ()
+        self._known = ready
+        seen = Observation(
+            requested_replicas=fleet.requested,
+            ready_replicas=len(ready),
+            starting_replicas=len(fleet.starting),
+            starts=(Start(at, self._warm_up_seconds),) * len(joined),
+            samples=tuple(sample for sample in self._samples if sample.pod in ready),
+        )
+        self.decision = decide(self._policy, seen, self.decision.memory if self.decision else Memory(), at)
+        return self.decision.replicas

@@ -1,0 +1,74 @@
+"""The policies that `readyby simulate` compares, by name, and the world that it builds for them from a manifest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from readyby.replay import keda, yardsticks
+from readyby.replay.fleet import Routing, Setup
+from readyby.replay.load import TICK_SECONDS, Load
+from readyby.replay.ours import Readyby
+from readyby.replay.replica import Replica
+from readyby.replay.run import Run, replay
+from readyby.scaling.policy import Policy
+from readyby.scaling.work import ASSUMED_MIX
+
+POLICY_NAMES = ("readyby", "keda-tuned", "keda-queue", "static", "clairvoyant")
+_LONGEST_TUNING_TICKS = 2 * 86_400 // TICK_SECONDS
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    settings: str  # in words
+    run: Run
+
+
+def build_setup(
+    policy: Policy,
+    load: Load,
+    *,
+    kv_cache_tokens: int | None = None,
+    drain_seconds: float = 120,
+    requests_per_second: float | None = None,
+    routing: Routing = "shared",
+    seed: int = 0,
+) -> Setup:
+    """A replica is what the policy believes it to be, unless `requests_per_second` says otherwise."""
+    seen = load.mean_mix(policy.prior.mix(ASSUMED_MIX))
+    rate = requests_per_second or policy.prior.throughput(seen).requests_per_second
+    return Setup(
+        replica=Replica.sustaining(rate, policy.prior.mix(seen), policy.slo, kv_cache_tokens),
+        mix=seen,
+        slo=policy.slo,
+        warm_up_seconds=policy.sizer().warm_up_seconds,
+        min_replicas=policy.min_replicas,
+        max_replicas=policy.max_replicas,
+        drain_seconds=drain_seconds,
+        routing=routing,
+        seed=seed,
+    )
+
+
+def run_policy(name: str, policy: Policy, load: Load, setup: Setup, progress: Callable[[float], None]) -> Outcome:
+    """The rivals that have a setting are fitted, with hindsight, to just reach the slo's goodput."""
+    goodput_percent = policy.slo.goodput_percent
+    match name:
+        case "readyby":
+            run = replay(load, setup, Readyby(policy, setup, load.start), progress=progress)
+            return Outcome(name, "the manifest as it is", run)
+        case "keda-tuned":
+            opening = load.between(0, _LONGEST_TUNING_TICKS)
+            chosen = keda.choose(
+                opening, setup, goodput_percent, every_combination=False, progress=lambda done: progress(done / 2)
+            )
+            chosen, run = keda.fit(chosen, load, setup, goodput_percent)
+            return Outcome(name, chosen.describe(), run)
+        case "keda-queue":
+            run = replay(load, setup, keda.Keda(keda.TUTORIAL, setup, load), progress=progress)
+            return Outcome(name, keda.TUTORIAL.describe(), run)
+        case "static":
+            run = yardsticks.static(load, setup, goodput_percent)
+            return Outcome(name, f"always {run.desired[0]:.0f}", run)
+        case "clairvoyant":
+            return Outcome(name, "knows every arrival", yardsticks.clairvoyant(load, setup, goodput_percent, progress))
+    raise ValueError(name)
