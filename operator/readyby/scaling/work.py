@@ -10,6 +10,13 @@ from readyby.api.scaling import Capacity, Slo
 PROMPT_TOKEN_WORK = 0.25
 # For a workload whose plan says nothing. Low, because too many replicas cost less than a missed promise.
 _UNKNOWN_REPLICA_WORK_PER_SECOND = 1000.0
+# From public load tests on one H100: Llama 3.1 8B takes 6.7 ms a token alone and saturates at 10,000 of work a second,
+# Qwen 14B 11.3 ms and 5,600. That is about 65 in the time of one step; half is assumed, since larger models, more GPUs
+# and experts do worse, and learning raises a low guess without making a request late.
+_BANDWIDTH_REACHED = 0.8
+_STEP_OVERHEAD_SECONDS = 0.001
+_WORK_PER_STEP = 40.0
+_LEAST_BUSY, _MOST_BUSY = 0.2, 0.8
 
 
 class Mix(NamedTuple):
@@ -63,4 +70,15 @@ class Prior(NamedTuple):
 
 
 def estimate_work_per_second(plan: Plan | None, slo: Slo) -> float:
-    return _UNKNOWN_REPLICA_WORK_PER_SECOND
+    """Each step reads the active weights once, so their size over the bandwidth sets the scale of everything."""
+    if plan is None or not plan.active_weights_gib or not plan.memory_bandwidth_gigabytes_per_second:
+        return _UNKNOWN_REPLICA_WORK_PER_SECOND
+    step_seconds = plan.active_weights_gib * 2**30 / (plan.memory_bandwidth_gigabytes_per_second * 1e9)
+    step_seconds = step_seconds / _BANDWIDTH_REACHED + _STEP_OVERHEAD_SECONDS
+    # Time per token is that of a step alone, over the share of time that is left after the batch's own work.
+    busy_share = min(_MOST_BUSY, max(_LEAST_BUSY, 1 - step_seconds * 1000 / slo.time_per_output_token_milliseconds))
+    work = busy_share * _WORK_PER_STEP / step_seconds
+    if plan.kv_cache_tokens:
+        batch = max(1.0, plan.kv_cache_tokens / sum(ASSUMED_MIX))
+        work = min(work, batch * (1 - _MOST_BUSY / 2) / step_seconds * ASSUMED_MIX.work / ASSUMED_MIX.output_tokens)
+    return work
