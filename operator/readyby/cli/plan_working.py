@@ -112,7 +112,7 @@ def _capacity(sizing: Sizing, working: Working) -> Iterator[str]:
         needed = in_gib(load.blocks_with_margin * memory.block_bytes)
         yield (
             f"  {'The workload' if problem.is_required else 'With no workload, the aim'} is {load}:"
-            f" {needed} with its {problem.workload.margin_percent:g}% margin."
+            f" {needed} with {wording.margin_of(problem, working.trial, load)}."
             f" The cache holds {memory.pool.requests_in(memory.blocks, load.tokens):,} of them."
         )
     yield (

@@ -9,7 +9,7 @@ from readyby.sizing.problem import Problem
 from readyby.sizing.releases import Release
 from readyby.sizing.search import Layout, Trial
 from readyby.sizing.units import in_gib
-from readyby.sizing.validity import gpu_objection, layout_objection
+from readyby.sizing.validity import gpu_objection, layout_objection, missing_flags
 
 
 def cautions(problem: Problem, trial: Trial) -> Iterator[str]:
@@ -18,6 +18,8 @@ def cautions(problem: Problem, trial: Trial) -> Iterator[str]:
     yield from problem.shape.warnings
     for objection in filter(None, (gpu_objection(engine), layout_objection(engine))):
         yield f"vLLM may refuse to start: {objection.problem}."
+    for flag in missing_flags(engine):
+        yield f"vLLM loads this model only with {flag}: if you accept that, add it to spec.engine.extraArgs."
     yield from layout_cautions(trial.layout, problem.hardware, problem.release)
     yield from _model_cautions(problem, trial)
 
@@ -42,7 +44,7 @@ def _model_cautions(problem: Problem, trial: Trial) -> Iterator[str]:
         yield f"{engine.gpu.name} has no bfloat16 and the model overflows float16, so vLLM doubles it to float32."
     kinds = {stored.kind for stored in problem.shape.formats}
     if ("fp8" in kinds and engine.gpu.is_before(8, 9)) or ("nvfp4" in kinds and engine.gpu.is_before(10, 0)):
-        yield f"{engine.gpu.name} only stores these weights narrow and computes in 16 bits, so prompts are no faster."
+        yield "This GPU stores the quantized weights but computes in 16 bits: they save memory, not time on prompts."
 
 
 def memory_cautions(problem: Problem, trial: Trial) -> Iterator[str]:

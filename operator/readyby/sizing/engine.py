@@ -1,6 +1,7 @@
 """One start of vLLM: a model, a GPU, a release and the settings, with vLLM's defaults for what is left unset."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from readyby.sizing.gpus import Gpu
 from readyby.sizing.options import Options
@@ -52,10 +53,16 @@ class Engine:
         return self.release < (0, 8) or (self.release < (0, 10, 2) and self.gpu.is_before(8, 0))
 
     @property
+    def has_second_runner(self) -> bool:
+        """Whether it is Model Runner V2, the default for plain dense models from 0.25 and for all from 0.29."""
+        is_plain = not self.shape.experts and not self.shape.has_state
+        return self.release >= ((0, 25) if is_plain else (0, 29))
+
+    @cached_property
     def sequences(self) -> int:
         return self.max_num_seqs or min(self._default_batch[1], self.max_num_batched_tokens or self._default_batch[0])
 
-    @property
+    @cached_property
     def batched_tokens(self) -> int:
         if self.max_num_batched_tokens:
             return self.max_num_batched_tokens
@@ -87,7 +94,7 @@ class Engine:
     def has_towers(self) -> bool:
         return bool(self.shape.towers) and not self.options.language_model_only
 
-    @property
+    @cached_property
     def stages(self) -> tuple[range, ...]:
         """The layers of each pipeline stage. Spare ones go to the second-last stage, then backwards."""
         each, spare = divmod(len(self.shape.layers), self.pipeline_parallel_size)

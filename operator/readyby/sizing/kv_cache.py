@@ -1,7 +1,7 @@
 """How vLLM turns free bytes into a pool of blocks, and how many blocks a request takes from it."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -81,18 +81,16 @@ class Pool:
 def plan_pool(engine: Engine) -> Pool:
     pages = _pages(engine)
     by_layer = {layer: pages[layer.cache] for layer in engine.shape.distinct_layers if layer.cache}
-    layers = [by_layer.get(layer) for layer in engine.shape.layers]
+    layers = {index: by_layer[layer] for index, layer in enumerate(engine.shape.layers) if layer.cache}
     groups = _deal(layers, engine)
-    stage_block_bytes = tuple(
-        max(
-            sum(page.size_bytes for index in indexes if index in stage and (page := layers[index]))
-            for indexes in groups
-        )
-        for stage in engine.stages
-    )
+    stage_of = [stage for stage, indexes in enumerate(engine.stages) for _ in indexes]
+    sizes = [[0] * len(groups) for _ in engine.stages]
+    for group, indexes in enumerate(groups):
+        for index in indexes:
+            sizes[stage_of[index]][group] += layers[index].size_bytes
     return Pool(
-        tuple(page for indexes in groups if (page := layers[indexes[0]])),
-        stage_block_bytes,
+        tuple(layers[indexes[0]] for indexes in groups),
+        tuple(map(max, sizes)),
         engine.max_model_len,
         engine.tokens_in_flight,
         reports_concurrency=engine.release >= (0, 21),
@@ -143,13 +141,18 @@ def _pages(engine: Engine) -> dict[Cache, Page]:
 def _page(engine: Engine, cache: Cache, tokens: int) -> Page:
     if isinstance(cache, StateCache):
         # With prefix caching a request also holds the state that it last saved, and a checkpoint inside its prompt.
-        has_checkpoint = cache.kind != "mamba1" and engine.release >= (0, 32)
-        blocks = 2 + has_checkpoint if engine.has_prefix_caching else 1
+        blocks = 2 + _saves_checkpoints(engine, cache) if engine.has_prefix_caching else 1
         return Page("state", tokens, state_bytes(engine, cache), state_blocks=blocks)
     size_bytes = tokens * token_bytes(engine, cache)
     if isinstance(cache, KvCache) and cache.window and engine.options.hybrid_kv_cache and not engine.is_v0:
         return Page("chunked" if cache.chunked else "sliding", tokens, size_bytes, cache.window)
     return Page("full", tokens, size_bytes)
+
+
+def _saves_checkpoints(engine: Engine, cache: StateCache) -> bool:
+    if cache.kind == "delta":  # only FlashInfer's kernel can
+        return engine.release >= (0, 33) and engine.gpu.is_generation(9, 10)
+    return cache.kind == "mamba2" and engine.release >= (0, 32)
 
 
 def _block_tokens(engine: Engine) -> int:
@@ -166,20 +169,19 @@ def _block_tokens(engine: Engine) -> int:
     if not states or not per_token:
         return tokens
     # The block grows until one page of attention is as large as one state.
-    if states[0].kind == "delta" and engine.has_prefix_caching and engine.release >= (0, 32):
+    if states[0].kind == "delta" and engine.has_prefix_caching and _saves_checkpoints(engine, states[0]):
         tokens = round_up(tokens, _DELTA_CHECKPOINT_TOKENS)
     return round_up(divide_up(max(state_bytes(engine, state) for state in states), max(per_token)), tokens)
 
 
-def _deal(layers: Sequence[Page | None], engine: Engine) -> list[list[int]]:
+def _deal(layers: Mapping[int, Page], engine: Engine) -> list[list[int]]:
     """The indexes of the layers in each group."""
-    kinds = [page and (page.kind, page.window, page.tokens) for page in layers]
-    counts = Counter(kind for kind in kinds if kind)
-    fewest, most = min(counts.values()), max(counts.values())
+    alike = defaultdict(list)
+    for index, page in layers.items():
+        alike[page.kind, page.window, page.tokens].append(index)
+    fewest, most = min(map(len, alike.values())), max(map(len, alike.values()))
+    # Kinds of nearly equal number are padded to one group each, rather than cut into many.
     worth_padding = 1.5 if engine.release >= (0, 18) else 1.25 if engine.release >= (0, 12) else 1
     size = most if most < fewest * worth_padding else fewest
-    groups = []
-    for kind, count in counts.items():
-        indexes = [index for index, other in enumerate(kinds) if other == kind]
-        groups += [indexes[first :: divide_up(count, size)] for first in range(divide_up(count, size))]
-    return groups
+    counts = [(indexes, divide_up(len(indexes), size)) for indexes in alike.values()]
+    return [indexes[first::count] for indexes, count in counts for first in range(count)]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 
 from readyby.sizing.engine import Engine
 from readyby.sizing.kv_cache import Pool, plan_pool
@@ -35,7 +36,7 @@ class Memory:
         asked = math.ceil(engine.gpu.memory_bytes * engine.effective_utilization)
         return min(asked, engine.gpu.memory_bytes - self.overhead.outside) if engine.sizes_itself else asked
 
-    @property
+    @cached_property
     def stage_kv_cache_bytes(self) -> tuple[int, ...]:
         options = self.engine.options
         if options.block_count:
@@ -43,7 +44,7 @@ class Memory:
         left = self.budget_bytes - self.overhead.inside
         return tuple(options.kv_cache_bytes or left - weights for weights in self.stage_weights_bytes)
 
-    @property
+    @cached_property
     def tightest_stage(self) -> int:
         free, sizes = self.stage_kv_cache_bytes, self.pool.stage_block_bytes
         if min(free) <= 0:
@@ -62,7 +63,7 @@ class Memory:
     def block_bytes(self) -> int:
         return self.pool.stage_block_bytes[self.tightest_stage] or max(self.pool.stage_block_bytes)
 
-    @property
+    @cached_property
     def blocks(self) -> int:
         return self.pool.blocks_in(self.stage_kv_cache_bytes) if self.kv_cache_bytes > 0 else 0
 
@@ -70,7 +71,7 @@ class Memory:
     def tokens(self) -> int:
         return self.pool.reported_tokens(self.blocks)
 
-    @property
+    @cached_property
     def shortfall(self) -> Shortfall | None:
         engine = self.engine
         free = engine.gpu.memory_bytes - self.overhead.context

@@ -1,5 +1,6 @@
 """What is known of a model before it is sized: its config.json, where that came from, and what the hub says of it."""
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +8,8 @@ from typing import Any
 
 from readyby.api.errors import SpecError
 from readyby.api.reasons import Reason
+from readyby.sizing.architecture.reader import read_shape
+from readyby.sizing.shape import Shape
 
 # Real configs reach a few MiB, when they list the quantization of every expert.
 MAX_CONFIG_BYTES = 16 * 2**20
@@ -25,6 +28,15 @@ class ModelFacts:
     commit: str | None = None
     safetensors: SafetensorsTotals | None = None
     warnings: tuple[str, ...] = ()
+    _shapes: dict[str | None, Shape] = dataclasses.field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def shape(self, quantization: str | None, overrides: Mapping[str, Any]) -> Shape:
+        """Raises NotUnderstoodError. It is remembered, since one config is often planned for many GPUs."""
+        if overrides:
+            return read_shape(self.config, quantization, overrides)
+        if quantization not in self._shapes:
+            self._shapes[quantization] = read_shape(self.config, quantization)
+        return self._shapes[quantization]
 
 
 def parse_config(content: str | bytes, origin: str, field: str = "spec.model.name") -> dict[str, Any]:

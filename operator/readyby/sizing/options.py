@@ -8,7 +8,7 @@ from typing import Any
 
 from readyby.api.errors import SpecError
 from readyby.api.reasons import Reason
-from readyby.sizing.flags import FIELD, Flag, read_flags
+from readyby.sizing.flags import FIELD, MANAGED, Flag, read_flags
 
 # Part of every stored plan's inputs, so this list must never change.
 VARIABLES = ("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "VLLM_MEMORY_PROFILER_ESTIMATE_CUDAGRAPHS", "VLLM_PP_LAYER_PARTITION")
@@ -33,6 +33,8 @@ class Options:
     lora_count: int = 1
     lora_rank: int = 16
     config_overrides: Mapping[str, Any] = field(default_factory=dict)
+    trusts_remote_code: bool = False
+    allows_deprecated_quantization: bool = False
     allows_long_context: bool = False
     graphs_in_budget: bool | None = None
     warnings: tuple[str, ...] = ()
@@ -65,10 +67,21 @@ _SWITCHES: Mapping[str, tuple[str, bool]] = {
     "async-scheduling": ("async_scheduling", True),
     "enable-prefix-caching": ("prefix_caching", True),
     "enable-lora": ("has_lora", True),
+    "trust-remote-code": ("trusts_remote_code", True),
+    "allow-deprecated-quantization": ("allows_deprecated_quantization", True),
 }
+
+
+def _negations(flag: str) -> list[str]:
+    """Newer releases also turn --enable-x off with --disable-x, and the reverse."""
+    verb, _, rest = flag.partition("-")
+    opposite = {"enable": "disable", "disable": "enable"}.get(verb)
+    return [f"--no-{flag}", *([f"--{opposite}-{rest}"] if opposite else [])]
+
+
 _SET_BY_SWITCH = {
     **{f"--{flag}": setting for flag, setting in _SWITCHES.items()},
-    **{f"--no-{flag}": (option, not value) for flag, (option, value) in _SWITCHES.items()},
+    **{name: (option, not value) for flag, (option, value) in _SWITCHES.items() for name in _negations(flag)},
 }
 _SET_BY_VALUE: Mapping[str, tuple[str, Callable[[str], Any]]] = {
     "--performance-mode": ("for_throughput", lambda mode: mode == "throughput"),
@@ -95,7 +108,7 @@ _UNCOUNTED = (
     *("--kv-cache-dtype-skip-layers", "--kv-offloading-size", "--quantization-config", "--offload-group-size"),
     *("--hf-config-path", "--config", "--runner", "--convert", "--spec-model", "--spec-method", "--spec-tokens"),
 )
-KNOWN_FLAGS = (*_SET_BY_SWITCH, *_SET_BY_VALUE, *_OVERRIDES, *_UNCOUNTED)
+KNOWN_FLAGS = (*MANAGED, *_SET_BY_SWITCH, *_SET_BY_VALUE, *_OVERRIDES, *_UNCOUNTED)
 
 
 def read_options(arguments: Sequence[str], variables: Mapping[str, str | None]) -> Options:

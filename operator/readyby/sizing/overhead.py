@@ -17,21 +17,23 @@ class Fit:
     """In GiB. Each is the weight of the term of that name in `fitted_terms`."""
 
     libraries: float = 0.13
-    runner_buffers: float = 0.15
+    hopper_kernels: float = 0.15
     rocm: float = 0.5
     peer_buffers: float = 0.3
     nccl_in_budget: float = 1.5
     fused_all_reduce: float = 1.5
-    encoder: float = 0.3
     graphs: float = 0.19
 
 
 FIT = Fit()
 
-# Bytes for each logit of the dummy batch, by how vLLM samples: sorting all of them, with a Triton kernel, or greedily.
+# Bytes for each logit of the dummy batch: top-k and top-p by sorting, or by a kernel (the logits and three float32
+# copies), or neither, which is how the second runner measured before 0.33.
 _SORTING_SAMPLER_BYTES = 38
 _KERNEL_SAMPLER_BYTES = 14
 _GREEDY_SAMPLER_BYTES = 4
+# The second runner keeps an int32 count of every token for every sequence, for penalties.
+_TOKEN_COUNT_BYTES = 4
 # Outside the budget, from "Free memory on device" in public logs.
 _CONTEXT_BYTES = 600 * MIB
 _SMALL_GPU_CONTEXT_BYTES = 400 * MIB
@@ -66,9 +68,12 @@ def estimate_overhead(engine: Engine, fit: Fit = FIT) -> Overhead:
     terms = {name: int(amount * getattr(fit, name) * GIB) for name, amount in fitted_terms(engine).items()}
     graphs = terms.pop("graphs")
     running = _peak_activation_bytes(engine)
-    activations = max(running, _compile_bytes(engine)) + terms.pop("encoder")
-    in_budget = engine.release >= (0, 20)
-    if engine.options.graphs_in_budget is not None and (0, 18) <= engine.release < (0, 34):
+    activations = max(running, _compile_bytes(engine))
+    if engine.has_second_runner:
+        terms["token_counts"] = _TOKEN_COUNT_BYTES * engine.sequences * engine.shape.vocabulary
+    # The second runner learned to estimate its graphs later than the first.
+    in_budget = engine.release >= ((0, 29) if engine.has_second_runner else (0, 20))
+    if engine.options.graphs_in_budget is not None and engine.release >= (0, 18) and not engine.sizes_itself:
         in_budget = engine.options.graphs_in_budget
     context = _SMALL_GPU_CONTEXT_BYTES if engine.gpu.memory_gib < _SMALL_GPU_GIB else _CONTEXT_BYTES
     if engine.gpus > 1 and engine.release >= (0, 11):
@@ -90,7 +95,8 @@ def fitted_terms(engine: Engine) -> dict[str, float]:
     return {
         # cuBLAS workspaces and the kernels that the first pass loads.
         "libraries": 1,
-        "runner_buffers": engine.release >= (0, 17),
+        # From 0.18 they take more on Hopper, which has kernels of its own; Blackwell is assumed alike.
+        "hopper_kernels": engine.release >= (0, 18) and engine.gpu.is_generation(9, 10),
         "rocm": engine.gpu.vendor == "amd",
         # NCCL connects NVSwitch peers at the first large collective, after vLLM's snapshot of free memory.
         "peer_buffers": is_split and has_switch,
@@ -98,8 +104,6 @@ def fitted_terms(engine: Engine) -> dict[str, float]:
         "nccl_in_budget": is_split and engine.release < (0, 11),
         # The compiler fuses all-reduce with the norm on Hopper and Blackwell, which needs FlashInfer's workspace.
         "fused_all_reduce": is_split and has_switch and is_compiled and engine.release >= (0, 17),
-        # The dummy pass encodes the largest image and keeps the result.
-        "encoder": engine.has_towers,
         "graphs": is_compiled * _graph_count(engine) * len(max(engine.stages, key=len)) / 1000,
     }
 
@@ -111,20 +115,33 @@ def _graph_count(engine: Engine) -> int:
 
 
 def _peak_activation_bytes(engine: Engine) -> int:
-    """The larger of the widest layer and the sampler, which never run at once."""
+    """The largest of the encoder, the widest layer and the sampler, which never run at once."""
     hidden = engine.shape.hidden_size
     batch_bytes = engine.batched_tokens * engine.element_bytes
     layer = batch_bytes * (3 * _feed_forward_width(engine) + 4 * hidden)
     sampler = _sampler_bytes(engine) * engine.sequences * engine.shape.vocabulary + batch_bytes * hidden
     workspace = batch_bytes * _expert_workspace_width(engine)
     # From 0.13 the experts' workspace is kept, not freed.
-    return max(layer, sampler) + workspace if engine.release >= (0, 13) else max(layer + workspace, sampler)
+    if engine.release >= (0, 13):
+        return max(_encoder_bytes(engine), max(layer, sampler) + workspace)
+    return max(_encoder_bytes(engine), layer + workspace, sampler)
+
+
+def _encoder_bytes(engine: Engine) -> int:
+    """The dummy pass encodes a batch of images, or the largest one if that is more."""
+    elements = (
+        max(engine.batched_tokens, tower.largest_item_tokens)
+        * tower.patches_per_token
+        * (tower.split_elements_per_patch // engine.tensor_parallel_size + tower.whole_elements_per_patch)
+        for tower in engine.shape.towers
+    )
+    return max(elements) * engine.element_bytes if engine.has_towers else 0
 
 
 def _sampler_bytes(engine: Engine) -> int:
     if engine.release < (0, 17):
         return _SORTING_SAMPLER_BYTES
-    return _KERNEL_SAMPLER_BYTES if engine.release < (0, 25) else _GREEDY_SAMPLER_BYTES
+    return _GREEDY_SAMPLER_BYTES if engine.has_second_runner and engine.release < (0, 33) else _KERNEL_SAMPLER_BYTES
 
 
 def _feed_forward_width(engine: Engine) -> int:

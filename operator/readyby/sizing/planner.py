@@ -11,7 +11,6 @@ from readyby.api.plan import Placement, Plan
 from readyby.api.reasons import Reason
 from readyby.api.resource import Spec
 from readyby.sizing import wording
-from readyby.sizing.architecture.reader import read_shape
 from readyby.sizing.cautions import cautions, layout_cautions, memory_cautions
 from readyby.sizing.config import NotUnderstoodError
 from readyby.sizing.flags import refuse_managed
@@ -111,7 +110,7 @@ def size(
     if model is None:
         return _on_pins(setting, Reason.UNKNOWN_MODEL, "spec.model.name", "the model's config.json is not available")
     try:
-        shape = read_shape(model.config, setting.model.quantization, setting.options.config_overrides)
+        shape = model.shape(setting.model.quantization, setting.options.config_overrides)
     except NotUnderstoodError as error:
         cause = f"the config from {model.origin} {error}"
         return _on_pins(setting, Reason.UNSUPPORTED_MODEL, "spec.model.name", cause)
@@ -167,7 +166,7 @@ def _solve(problem: Problem, with_ways_out: bool) -> Working:
     if problem.is_pinned:
         return Working(problem, outcome, outcome.tried[0])
     nearest = max(outcome.tried, key=lambda trial: (trial.memory.tokens, trial.memory.kv_cache_bytes))
-    ways = ways_out(problem, outcome) if with_ways_out else []
+    ways = ways_out(problem, outcome) if with_ways_out else None
     field = "spec.workload" if nearest.starts_safely else "spec.gpu.type"
     raise DoesNotFitError(field, wording.does_not_fit(problem, nearest, ways))
 
@@ -179,7 +178,7 @@ def _sized(setting: _Setting, working: Working, with_ways_out: bool) -> Sizing:
     if fits:
         summary = wording.summary(problem, trial)
     else:
-        summary = wording.does_not_fit(problem, trial, ways_out(problem, working.outcome) if with_ways_out else [])
+        summary = wording.does_not_fit(problem, trial, ways_out(problem, working.outcome) if with_ways_out else None)
     placement, host_warnings = place(
         setting.hardware,
         layout.gpus // layout.nodes,

@@ -9,12 +9,12 @@ from readyby.api.reasons import Reason
 from readyby.sizing.architecture.context import context_limit
 from readyby.sizing.engine import Engine
 from readyby.sizing.hardware import Hardware
-from readyby.sizing.kv_cache import Pool
+from readyby.sizing.memory import Memory
 from readyby.sizing.model_facts import ModelFacts
 from readyby.sizing.options import Options
 from readyby.sizing.releases import Release
 from readyby.sizing.shape import Shape
-from readyby.sizing.units import counted
+from readyby.sizing.units import GIB, counted
 
 LONGEST_DEFAULT_LENGTH = 32768
 SHORTEST_USEFUL_LENGTH = 2048
@@ -22,6 +22,9 @@ SHORTEST_USEFUL_LENGTH = 2048
 _FEW_REQUESTS = 4
 _MANY_REQUESTS = 32
 _ORDINARY_TOKENS = 4096
+# The estimate errs by an amount, not a share, so a margin in percent does not cover a small cache. On ROCm, equal
+# start-ups differ by over 2 GiB, and vLLM itself keeps a margin of 3.
+_LEAST_MARGIN_BYTES = {"nvidia": GIB // 2, "other": GIB // 2, "amd": 3 * GIB}
 
 
 @dataclass(frozen=True)
@@ -92,15 +95,27 @@ class Problem:
             self.options,
         )
 
-    def load(self, pool: Pool) -> Load:
+    def load(self, memory: Memory) -> Load:
         """The heaviest of what the cache must hold, which always includes one request of full length."""
-        length = pool.max_model_len
+        length = memory.engine.max_model_len
         if self.workload.concurrent_requests:
             loads = [(self.workload.concurrent_requests, self.workload.tokens_per_request or length), (1, length)]
         else:
             loads = [(_FEW_REQUESTS, length), (_MANY_REQUESTS, min(_ORDINARY_TOKENS, length))]
-        return max((self.load_of(pool, *load) for load in loads), key=lambda load: load.blocks)
+        return max((self.load_of(memory, *load) for load in loads), key=lambda load: load.blocks)
 
-    def load_of(self, pool: Pool, requests: int, tokens: int) -> Load:
-        blocks = pool.blocks_for(requests, tokens)
-        return Load(requests, tokens, blocks, math.ceil(blocks * (1 + self.workload.margin_percent / 100)))
+    def load_of(self, memory: Memory, requests: int, tokens: int) -> Load:
+        blocks = memory.pool.blocks_for(requests, tokens)
+        margin = max(math.ceil(blocks * self.workload.margin_percent / 100), self._least_margin_blocks(memory))
+        return Load(requests, tokens, blocks, blocks + margin)
+
+    def most_requests(self, memory: Memory, tokens: int) -> int:
+        """The largest workload that the cache holds with its margin."""
+        usable = memory.blocks / (1 + self.workload.margin_percent / 100)
+        return memory.pool.requests_in(min(usable, memory.blocks - self._least_margin_blocks(memory)), tokens)
+
+    def _least_margin_blocks(self, memory: Memory) -> int:
+        is_exact = self.options.kv_cache_bytes or self.options.block_count
+        if is_exact or not self.workload.margin_percent:
+            return 0
+        return _LEAST_MARGIN_BYTES[self.hardware.gpu.vendor] // memory.block_bytes

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from readyby.sizing.engine import Engine
 from readyby.sizing.memory import Memory, estimate_memory
 from readyby.sizing.problem import Load, Problem
-from readyby.sizing.units import GIB, divide_up, round_up
+from readyby.sizing.units import divide_up, round_up
 from readyby.sizing.validity import Objection, layout_objection
 
 # Beyond this, a pipeline is too slow and fragile to propose. A pin can still ask for one.
@@ -16,8 +16,6 @@ MOST_NODES = 8
 # Over PCIe, all-reduce among more GPUs than this costs more time than it saves.
 _MOST_TP_WITHOUT_FAST_LINK = 4
 MOST_UTILIZATION = 0.95
-# The usual error in overhead, which a margin in percent does not cover when the cache is small.
-_LEAST_MARGIN_BYTES = GIB // 2
 # A hybrid must have a block for each sequence; stay this far below the estimate of its blocks.
 _SEQUENCES_PER_BLOCK = 0.8
 
@@ -105,9 +103,9 @@ def attempt(problem: Problem, layout: Layout, length: int) -> Trial:
     most_sequences = max(1, requests, int(memory.blocks * _SEQUENCES_PER_BLOCK) // 8 * 8, min(8, memory.blocks // 2))
     if memory.needs_a_block_per_sequence and not problem.pins.max_num_seqs and engine.sequences > most_sequences:
         memory = estimate_memory(replace(memory.engine, max_num_seqs=most_sequences))
-    one = problem.load_of(memory.pool, 1, length)
+    one = problem.load_of(memory, 1, length)
     starts_safely = memory.shortfall is None and memory.blocks >= one.blocks_with_margin
-    return Trial(layout, memory, problem.load(memory.pool), starts_safely)
+    return Trial(layout, memory, problem.load(memory), starts_safely)
 
 
 def _engine(problem: Problem, layout: Layout, length: int) -> Engine:
@@ -140,9 +138,9 @@ def _with_utilization(problem: Problem, memory: Memory) -> Memory:
         return memory
     percent = min(round(MOST_UTILIZATION * 100), math.floor(100 * (1 - memory.overhead.outside / total)))
     if not takes_all:
-        load = problem.load(memory.pool)
+        load = problem.load(memory)
         needed = max(
-            weights + max(load.blocks_with_margin * size, load.blocks * size + _LEAST_MARGIN_BYTES)
+            weights + load.blocks_with_margin * size
             for weights, size in zip(memory.stage_weights_bytes, memory.pool.stage_block_bytes, strict=True)
         )
         percent = min(percent, math.ceil(100 * (needed + memory.overhead.inside) / total))

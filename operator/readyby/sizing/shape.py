@@ -117,6 +117,17 @@ class Experts:
     width: int
 
 
+@dataclass(frozen=True)
+class Tower:
+    """An encoder of images or sound."""
+
+    tensors: tuple[Tensor, ...]
+    patches_per_token: int
+    largest_item_tokens: int  # where one image may be larger than a batch
+    split_elements_per_patch: int  # in its widest layer
+    whole_elements_per_patch: int
+
+
 @dataclass(frozen=True, eq=False)
 class Shape:
     model_type: str
@@ -126,7 +137,7 @@ class Shape:
     embeddings: tuple[Tensor, ...]
     head: Tensor
     is_tied: bool
-    towers: tuple[Tensor, ...]
+    towers: tuple[Tower, ...]
     experts: Experts | None
     context: Context
     checkpoint_dtype: str
@@ -136,7 +147,7 @@ class Shape:
     has_fp8_kv_cache: bool = False
     overflows_float16: bool = False
     has_ends_on_every_stage: bool = False
-    supports_pipeline: bool = True
+    needs_remote_code: bool = False
     draft_layers: int = 0  # in the checkpoint for speculative decoding, and not loaded without it
     weights_scale: float = 1  # the hub's figure over ours, where they differ
     warnings: tuple[str, ...] = ()
@@ -150,6 +161,10 @@ class Shape:
         return tuple(dict.fromkeys(layer.cache for layer in self.distinct_layers if layer.cache))
 
     @cached_property
+    def tower_tensors(self) -> tuple[Tensor, ...]:
+        return tuple(tensor for tower in self.towers for tensor in tower.tensors)
+
+    @cached_property
     def has_state(self) -> bool:
         return any(isinstance(cache, StateCache) for cache in self.caches)
 
@@ -159,5 +174,5 @@ class Shape:
 
     @cached_property
     def parameters(self) -> int:
-        ends = (*self.embeddings, *self.towers, *(() if self.is_tied else (self.head,)))
+        ends = (*self.embeddings, *self.tower_tensors, *(() if self.is_tied else (self.head,)))
         return sum(tensor.parameters for tensors in (ends, *(x.tensors for x in self.layers)) for tensor in tensors)

@@ -39,6 +39,22 @@ def gpu_objection(engine: Engine) -> Objection | None:
         return Objection(f"{gpu.name} cannot keep an FP8 KV cache: use auto, or a newer GPU", "spec.model.kvCacheDtype")
     if gpu.is_before(9, 0) and any(isinstance(x, LatentCache) and x.index_elements for x in engine.shape.caches):
         return Objection(f"{gpu.name} has no kernel for sparse attention: use Hopper or Blackwell", "spec.gpu.type")
+    return _format_objection(engine)
+
+
+def missing_flags(engine: Engine) -> list[str]:
+    """Flags without which vLLM will not load the model, and which only the user may decide to give."""
+    needs = {
+        "--trust-remote-code": engine.shape.needs_remote_code and not engine.options.trusts_remote_code,
+        "--allow-deprecated-quantization": engine.shape.quantization == "fbgemm_fp8"
+        and engine.release >= (0, 14)
+        and not engine.options.allows_deprecated_quantization,
+    }
+    return [flag for flag, is_missing in needs.items() if is_missing]
+
+
+def _format_objection(engine: Engine) -> Objection | None:
+    gpu = engine.gpu
     for kind in sorted(stored.kind for stored in engine.shape.formats):
         if gpu.is_before(*_LEAST_CAPABILITY.get(kind, (0, 0))):
             problem = f"{gpu.name} has no kernel for {kind.upper()} weights: use a newer GPU or another checkpoint"
@@ -60,8 +76,6 @@ def _layout_objections(engine: Engine) -> Iterator[Objection]:
     for count, what in shape.must_divide_or_repeat:
         if count % ways and ways % count:
             yield Objection(f"the model's {count} {what} neither divide by {ways} nor repeat evenly over it")
-    if stages > 1 and not shape.supports_pipeline:
-        yield Objection("vLLM has no pipeline parallelism for this model", "spec.sizing.pipelineParallelSize")
     if stages > len(shape.layers):
         yield Objection(f"{len(shape.layers)} layers cannot fill {stages} stages", "spec.sizing.pipelineParallelSize")
     if shape.experts and not engine.options.expert_parallel and shape.experts.width % ways:

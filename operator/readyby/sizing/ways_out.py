@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from readyby.sizing.architecture.reader import read_shape
 from readyby.sizing.problem import Problem
 from readyby.sizing.search import Outcome, Trial, attempt, search
 from readyby.sizing.startup import longest_request
@@ -43,7 +42,7 @@ def _changes(problem: Problem, outcome: Outcome) -> Iterator[tuple[str, Problem,
         yield "kvCacheDtype: fp8", _with(problem, "model", kv_cache_dtype="fp8"), True
     if not problem.shape.quantization:
         for change, method in (("quantization: fp8", "fp8"), ("a 4-bit checkpoint", "awq")):
-            shape = read_shape(problem.facts.config, method, problem.options.config_overrides)
+            shape = problem.facts.shape(method, problem.options.config_overrides)
             yield change, replace(problem, shape=shape), True
     smaller = [trial for trial in outcome.tried if not outcome.chosen or trial.layout.gpus < outcome.chosen.layout.gpus]
     if roomiest := max(smaller, key=lambda trial: trial.memory.tokens, default=None):
@@ -61,14 +60,13 @@ def _changes(problem: Problem, outcome: Outcome) -> Iterator[tuple[str, Problem,
 
 def _lighter_loads(problem: Problem, trial: Trial) -> Iterator[tuple[str, Problem, bool]]:
     memory, workload = trial.memory, problem.workload
-    usable_blocks = memory.blocks / (1 + workload.margin_percent / 100)
     length = memory.engine.max_model_len
     tokens = workload.tokens_per_request or length
     if not workload.concurrent_requests:
-        if requests := memory.pool.requests_in(usable_blocks, length):
+        if requests := problem.most_requests(memory, length):
             stated = _with(problem, "workload", concurrent_requests=requests, tokens_per_request=length)
             yield f"a workload of {counted(requests, 'request')} of {length:,} tokens", stated, False
-    elif 0 < (requests := memory.pool.requests_in(usable_blocks, tokens)) < workload.concurrent_requests:
+    elif 0 < (requests := problem.most_requests(memory, tokens)) < workload.concurrent_requests:
         yield f"concurrentRequests: {requests}", _with(problem, "workload", concurrent_requests=requests), False
 
     shorter = min(length - 1, longest_request(memory)) // _SHORTEST_PROPOSED_TOKENS * _SHORTEST_PROPOSED_TOKENS

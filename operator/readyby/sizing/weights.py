@@ -1,16 +1,23 @@
 """The bytes of weights that each GPU holds."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
 from readyby.sizing.engine import Engine
 from readyby.sizing.model_facts import SafetensorsTotals
 from readyby.sizing.shape import Role, Shape, Split, Tensor
-from readyby.sizing.units import GIB, divide_up, in_gib, round_up
+from readyby.sizing.units import GIB, MIB, divide_up, in_gib, round_up
 
 # MXFP4 expert kernels pad the hidden size and each GPU's share of the width (layers/quantization/mxfp4.py).
 _MXFP4_HIDDEN_MULTIPLE = 256
 _MXFP4_WIDTH_MULTIPLE = {"nvidia": 128, "amd": 256}
+# On ROCm, rows of block FP8 that would all start on one memory channel are padded (_maybe_pad_fp8_weight).
+_ROCM_ROW_PADDING_BYTES = 256
+# PyTorch's hipBLASLt workspace, which ROCm allocates while the model loads.
+_ROCM_WORKSPACE_BYTES = 76 * MIB
+# vLLM keeps each of these in one allocation with its neighbour.
+_FUSED_WITH = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj", "in_proj_z": "in_proj_qkv"}
 # Biases, norms and the like that the shape leaves out come to less than this.
 _AGREES_WITH_HUB = 0.01
 _WORTH_A_WARNING = 0.05
@@ -21,7 +28,8 @@ def stage_weights_bytes(engine: Engine) -> tuple[int, ...]:
     shape, last = engine.shape, engine.pipeline_parallel_size - 1
     by_layer = {layer: _bytes(engine, layer.tensors) for layer in shape.distinct_layers}
     extra_by_layer = {layer: _adapter_bytes(engine, layer.tensors) for layer in shape.distinct_layers}
-    rope_table = shape.context.rope_table_elements * engine.element_bytes
+    fixed = shape.context.rope_table_elements * engine.element_bytes
+    fixed += _ROCM_WORKSPACE_BYTES * (engine.gpu.vendor == "amd")
     totals = []
     for stage, indexes in enumerate(engine.stages):
         has_head = stage == last or shape.has_ends_on_every_stage
@@ -29,12 +37,12 @@ def stage_weights_bytes(engine: Engine) -> tuple[int, ...]:
         ends = (
             *(shape.embeddings if has_embeddings else ()),
             *((shape.head,) if has_head and not shape.is_tied else ()),
-            *(shape.towers if engine.has_towers else ()),
+            *(shape.tower_tensors if engine.has_towers else ()),
         )
         layers = shape.layers[indexes.start : indexes.stop]
         in_layers = sum(map(by_layer.__getitem__, layers)) * shape.weights_scale
         resident = max(0, in_layers - engine.options.offloaded_gib * GIB) + sum(map(extra_by_layer.__getitem__, layers))
-        totals.append(int(resident + _bytes(engine, ends) * shape.weights_scale + rope_table))
+        totals.append(int(resident + _bytes(engine, ends) * shape.weights_scale + fixed))
     return tuple(totals)
 
 
@@ -60,7 +68,7 @@ def checked_against_hub(shape: Shape, totals: SafetensorsTotals | None, *, is_qu
         return sum(x.copies * _stored_bytes(x, x.rows, x.columns, 2) if is_quantized else x.parameters for x in tensors)
 
     head, in_layers = size([shape.head]), [size(layer.tensors) for layer in shape.layers]
-    loaded = size(shape.embeddings) + size(shape.towers) + sum(in_layers) + (0 if shape.is_tied else head)
+    loaded = size(shape.embeddings) + size(shape.tower_tensors) + sum(in_layers) + (0 if shape.is_tied else head)
     # A checkpoint may also hold what vLLM does not load: a second copy of a tied head, and draft layers left wide.
     widest = max(sum(x.parameters for x in layer.tensors) for layer in shape.distinct_layers) * (1 + is_quantized)
     at_most = loaded + (head if shape.is_tied else 0) + shape.draft_layers * (widest + 2 * head)
@@ -89,14 +97,32 @@ def shard(engine: Engine, tensor: Tensor) -> tuple[int, int, int]:
 
 
 def _bytes(engine: Engine, tensors: Iterable[Tensor]) -> float:
-    total = 0.0
+    total, element_bytes = 0.0, engine.element_bytes
+    allocations: dict[tuple[str, str], int] = defaultdict(int)
     for tensor in tensors:
-        copies, rows, columns = shard(engine, tensor)
-        if tensor.role is Role.EXPERT and tensor.format and tensor.format.kind == "mxfp4":
-            multiples = _MXFP4_WIDTH_MULTIPLE.get(engine.gpu.vendor, 1), _MXFP4_HIDDEN_MULTIPLE
-            rows, columns = map(round_up, (rows, columns), multiples if tensor.split is Split.ROWS else multiples[::-1])
-        total += copies * _stored_bytes(tensor, rows, columns, engine.element_bytes)
-    return total
+        copies, rows, columns = _padded_shard(engine, tensor)
+        total += copies * _stored_bytes(tensor, rows, columns, element_bytes)
+        module, _, name = tensor.name.rpartition(".")
+        bits = tensor.format.bits if tensor.format else 8 * element_bytes
+        allocations[module, _FUSED_WITH.get(name, name)] += copies * rows * columns * bits // 8
+    return total + sum(map(_allocator_waste, allocations.values()))
+
+
+def _padded_shard(engine: Engine, tensor: Tensor) -> tuple[int, int, int]:
+    copies, rows, columns = shard(engine, tensor)
+    stored, vendor = tensor.format, engine.gpu.vendor
+    if stored and stored.kind == "mxfp4" and tensor.role is Role.EXPERT:
+        multiples = _MXFP4_WIDTH_MULTIPLE.get(vendor, 1), _MXFP4_HIDDEN_MULTIPLE
+        rows, columns = map(round_up, (rows, columns), multiples if tensor.split is Split.ROWS else multiples[::-1])
+    elif stored and stored.block_rows > 1 and vendor == "amd" and tensor.role is Role.LINEAR:
+        columns += 0 if columns % (2 * _ROCM_ROW_PADDING_BYTES) else _ROCM_ROW_PADDING_BYTES
+    return copies, rows, columns
+
+
+def _allocator_waste(size_bytes: int) -> int:
+    """PyTorch rounds an allocation of 10 MiB or more up to 2 MiB, and reuses the rest only if it is over 1 MiB."""
+    rest = -size_bytes % (2 * MIB)
+    return rest if size_bytes >= 10 * MIB and rest <= MIB else 0
 
 
 def _stored_bytes(tensor: Tensor, rows: int, columns: int, element_bytes: int) -> float:

@@ -41,22 +41,31 @@ def why_not(problem: Problem, trial: Trial) -> str:
         case Shortfall.STATE_BLOCKS:
             return f"{engine.sequences:,} sequences need a block of state each, and the cache has {memory.blocks:,}"
     is_one = not trial.starts_safely and not problem.is_required
-    return _lacks_cache(problem, trial, problem.load_of(memory.pool, 1, engine.max_model_len) if is_one else trial.load)
+    return _lacks_cache(problem, trial, problem.load_of(memory, 1, engine.max_model_len) if is_one else trial.load)
 
 
-def does_not_fit(problem: Problem, trial: Trial, ways: Sequence[WayOut]) -> str:
+def does_not_fit(problem: Problem, trial: Trial, ways: Sequence[WayOut] | None) -> str:
+    """`ways` is None if none were looked for."""
     name = problem.model.name.rstrip("/").rpartition("/")[2]
     limit = "" if problem.is_pinned else "even "
     text = f"{name} does not fit {limit}{where(trial)}: {why_not(problem, trial)}."
+    if ways is None:
+        return text
     if not ways:
         return f"{text} No single change makes it fit: choose a GPU with more memory, or pin a larger layout."
     caution = " Test what quantizing costs in quality." if any(way.may_cost_quality for way in ways) else ""
     return f"{text} It fits with {'; or with '.join(map(str, ways))}.{caution}"
 
 
+def margin_of(problem: Problem, trial: Trial, load: Load) -> str:
+    percent, blocks = problem.workload.margin_percent, load.blocks_with_margin - load.blocks
+    is_least = blocks > load.blocks * percent / 100 + 1
+    return f"a margin of {in_gib(blocks * trial.memory.block_bytes)}" if is_least else f"a {percent:g}% margin"
+
+
 def _lacks_cache(problem: Problem, trial: Trial, load: Load) -> str:
-    memory, percent = trial.memory, problem.workload.margin_percent
-    verb = f"and a {percent:g}% margin need" if percent else "needs" if load.requests == 1 else "need"
+    memory, margin = trial.memory, margin_of(problem, trial, load)
+    verb = f"and {margin} need" if problem.workload.margin_percent else "needs" if load.requests == 1 else "need"
     return (
         f"{load} {verb} {in_gib(load.blocks_with_margin * memory.block_bytes)} of KV cache on each GPU, and"
         f" {in_gib(memory.kv_cache_bytes)} is left after weights and overhead"

@@ -14,7 +14,7 @@ class Family:
     has_output_gate: bool = False
     overflows_float16: bool = False
     has_ends_on_every_stage: bool = False  # vLLM builds the embedding and the head on each pipeline stage
-    supports_pipeline: bool = True
+    needs_remote_code: bool = False  # for its config or its tokenizer
 
 
 _TIED = {"tie_word_embeddings": True}
@@ -41,10 +41,9 @@ _LLAMA_7B = {
 FAMILIES: Mapping[str, Family] = {
     **dict.fromkeys(
         (
-            *("llama", "mistral", "ministral", "ministral3", "phi3", "granite", "granitemoe", "internlm2", "internlm3"),
+            *("llama", "mistral", "ministral", "ministral3", "phi3", "granite", "granitemoe"),
             *("olmo", "olmo2", "olmo3", "olmoe", "exaone", "stablelm", "seed_oss", "glm", "glm4_moe", "glm4v_moe_text"),
-            *("deepseek", "deepseek_v2", "deepseek_v3", "deepseek_v32", "kimi_k2", "glm_moe_dsa", "glm4_moe_lite"),
-            "nemotron-nas",
+            *("deepseek", "deepseek_v2", "deepseek_v3", "deepseek_v32", "glm_moe_dsa", "glm4_moe_lite"),
         ),
         Family(),
     ),
@@ -54,6 +53,7 @@ FAMILIES: Mapping[str, Family] = {
     **dict.fromkeys(("qwen3_next", "qwen3_5_text", "qwen3_5_moe_text"), _QWEN_DELTA),
     **dict.fromkeys(("phi", "starcoder2", "nemotron", "gpt_neox", "apertus", "arcee"), Family(is_gated=False)),
     **dict.fromkeys(("minicpm", "minicpm3", "cohere", "smollm3"), Family(_TIED)),
+    **dict.fromkeys(("kimi_k2", "nemotron-nas", "internlm2", "internlm3"), Family(needs_remote_code=True)),
     "cohere2": Family({**_TIED, "sliding_window_pattern": 4}),
     "glm4": Family(overflows_float16=True),
     "gemma": Family(_GEMMA, has_ends_on_every_stage=True),

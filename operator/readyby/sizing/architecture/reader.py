@@ -61,7 +61,7 @@ def read_shape(
         has_fp8_kv_cache=quantization.has_fp8_kv_cache,
         overflows_float16=family.overflows_float16,
         has_ends_on_every_stage=family.has_ends_on_every_stage,
-        supports_pipeline=family.supports_pipeline,
+        needs_remote_code=family.needs_remote_code,
         draft_layers=config.optional_count("num_nextn_predict_layers", "mtp_num_hidden_layers"),
         warnings=(*warnings, *quantization.warnings, *tower_warnings),
     )

@@ -1,0 +1,1 @@
+"""Scores sizing against real start-ups of vLLM, beside two rival estimators."""
