@@ -16,13 +16,13 @@ from readyby.sizing.weights import shard
 class Fit:
     """In GiB. Each is the weight of the term of that name in `fitted_terms`."""
 
-    libraries: float = 0.13
-    hopper_kernels: float = 0.15
-    rocm: float = 0.5
-    peer_buffers: float = 0.3
-    nccl_in_budget: float = 1.5
-    fused_all_reduce: float = 1.5
-    graphs: float = 0.19
+    libraries: float = 0.1
+    hopper_kernels: float = 0.29
+    rocm: float = 0.82
+    peer_buffers: float = 0.51
+    nccl_in_budget: float = 1.77
+    fused_all_reduce: float = 1.34
+    graphs: float = 0.18
 
 
 FIT = Fit()
@@ -34,10 +34,10 @@ _KERNEL_SAMPLER_BYTES = 14
 _GREEDY_SAMPLER_BYTES = 4
 # The second runner keeps an int32 count of every token for every sequence, for penalties.
 _TOKEN_COUNT_BYTES = 4
-# Outside the budget, from "Free memory on device" in public logs.
-_CONTEXT_BYTES = 600 * MIB
-_SMALL_GPU_CONTEXT_BYTES = 400 * MIB
-_NCCL_BYTES = {True: 1536 * MIB, False: 400 * MIB}  # by whether the GPUs have a fast link
+# Outside the budget. From "Free memory on device" in public logs, except NCCL over a fast link, which is chosen.
+_CONTEXT_BYTES = 560 * MIB
+_SMALL_GPU_CONTEXT_BYTES = 300 * MIB
+_NCCL_BYTES = {True: 1200 * MIB, False: 300 * MIB}  # by whether the GPUs have a fast link
 # The margin that vLLM itself keeps from 0.34 on, for batches that need more than the dummy one did.
 _SPIKE_SHARE_OF_PEAK = 0.75
 _LEAST_SPIKE_BYTES = {"amd": 3 * GIB}

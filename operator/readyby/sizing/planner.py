@@ -114,7 +114,7 @@ def size(
     except NotUnderstoodError as error:
         cause = f"the config from {model.origin} {error}"
         return _on_pins(setting, Reason.UNSUPPORTED_MODEL, "spec.model.name", cause)
-    is_quantized = bool(shape.quantization and "quantization_config" in model.config)
+    is_quantized = model.shape(None, setting.options.config_overrides).quantization is not None
     problem = Problem(
         setting.model,
         setting.gpu,

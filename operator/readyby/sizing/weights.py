@@ -1,5 +1,6 @@
 """The bytes of weights that each GPU holds."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -60,7 +61,7 @@ def active_weights_bytes(engine: Engine) -> int:
 def checked_against_hub(shape: Shape, totals: SafetensorsTotals | None, *, is_quantized: bool) -> Shape:
     """Scales the weights to the checkpoint's real size, where that is not what the config implies."""
     # A 16-bit model may be stored in 32 bits, and the hub counts packed weights in more than one way.
-    real = totals and (totals.file_bytes if is_quantized else totals.parameters)
+    real = totals and (totals.file_bytes if is_quantized else _wide_parameters(shape, totals))
     if not real:
         return shape
 
@@ -75,12 +76,19 @@ def checked_against_hub(shape: Shape, totals: SafetensorsTotals | None, *, is_qu
     scale = real / min(max(real, loaded), at_most)
     if abs(scale - 1) <= _AGREES_WITH_HUB:
         return shape
-    figure = in_gib(real) if is_quantized else f"{real / 1e9:.2f} billion parameters"
+    figure = in_gib(real if is_quantized else 2 * real)
     warning = (
         f"The checkpoint holds {figure}, {scale - 1:+.0%} on what its config implies; the plan follows the former."
     )
     warnings = (warning,) if abs(scale - 1) > _WORTH_A_WARNING else ()
     return replace(shape, weights_scale=scale, warnings=(*shape.warnings, *warnings))
+
+
+def _wide_parameters(shape: Shape, totals: SafetensorsTotals) -> float:
+    """The files win where they are smaller than the count implies: some checkpoints declare quantization elsewhere."""
+    if not totals.parameters:
+        return (totals.file_bytes or 0) / (4 if shape.checkpoint_dtype == "float32" else 2)
+    return min(totals.parameters, (totals.file_bytes or math.inf) / 2)
 
 
 def shard(engine: Engine, tensor: Tensor) -> tuple[int, int, int]:

@@ -1,5 +1,7 @@
 """Finds a model's config.json: in a ConfigMap, a local folder, the hub, or the built-in table, in that order."""
 
+import contextlib
+import json
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +10,7 @@ from readyby.api.errors import SpecError, UnavailableError
 from readyby.api.model import ModelSpec
 from readyby.api.reasons import Reason
 from readyby.api.resource import Spec
-from readyby.sizing.model_facts import MAX_CONFIG_BYTES, ModelFacts, parse_config
+from readyby.sizing.model_facts import MAX_CONFIG_BYTES, ModelFacts, SafetensorsTotals, parse_config
 from readyby.sources.hub import GatedError, Hub, NotOnHubError, is_hub_id
 from readyby.sources.models_built_in import built_in_config
 
@@ -97,7 +99,18 @@ def read_config_file(path: Path, field: str) -> ModelFacts:
             content = file.read(MAX_CONFIG_BYTES + 1)
     except OSError as error:
         raise SpecError(Reason.UNKNOWN_MODEL, field, f"cannot read {path}: {error.strerror}") from None
-    return ModelFacts(parse_config(content, str(path), field), str(path))
+    return ModelFacts(parse_config(content, str(path), field), str(path), safetensors=_indexed_totals(path.parent))
+
+
+def _indexed_totals(folder: Path) -> SafetensorsTotals | None:
+    """From the index and not from the files, which may be only partly downloaded."""
+    with (
+        contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError),
+        (folder / "model.safetensors.index.json").open("rb") as file,
+    ):
+        size = json.loads(file.read(MAX_CONFIG_BYTES))["metadata"]["total_size"]
+        return SafetensorsTotals(file_bytes=size) if type(size) is int and 0 < size < 2**60 else None
+    return None
 
 
 def _login_token() -> str | None:
