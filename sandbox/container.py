@@ -5,7 +5,7 @@ import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sandbox.settings import Settings
 
@@ -21,6 +21,8 @@ class Launch:
     gpus: int
     node_labels: Mapping[str, str]
     settings: Settings
+    mounts: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by path: each file's name and text
+    name_server: str = ""  # address:port
 
 
 class Container(ABC):

@@ -16,6 +16,7 @@ class Settings:
     backoff_seconds: float = 10
     endpoint_lag_seconds: float = 0
     run_seconds: float = math.inf
+    program: str = ""
     warm_up_seconds: float = 10
     kv_tokens: float = 0
     model_dir: str = ""

@@ -9,6 +9,7 @@ from typing import Any
 
 from sandbox.api import Object, is_ready
 from sandbox.kubelet.client import Client, timestamp
+from sandbox.kubelet.names import serve_names
 from sandbox.kubelet.pod import PodRunner, reports_ready
 from sandbox.kubelet.services import Services
 from sandbox.nodes import DEAD_ANNOTATION, SIMULATED_LABEL
@@ -34,6 +35,8 @@ class Agent:
 
     async def run(self) -> None:
         services = Services(self._ready_pods)
+        names = await serve_names(services.addresses)
+        self._name_server = "{}:{}".format(*names.get_extra_info("sockname"))
         watches = (
             # Pods come first, so that the addresses of an earlier run are known before any is given out.
             ("pods?fieldSelector=spec.nodeName!%3D", self._pod_changed, self._pod_deleted),
@@ -70,7 +73,9 @@ class Agent:
             self._running[uid][0].update(pod)
         elif node := self._nodes.get(pod["spec"]["nodeName"]):
             address = pod["status"].get("podIP") or self._free_address()
-            runner = PodRunner(self._client, pod, address, node["metadata"]["labels"], self._default_env)
+            runner = PodRunner(
+                self._client, pod, address, node["metadata"]["labels"], self._default_env, self._name_server
+            )
             self._running[uid] = runner, address, self._spawn(runner.run())
 
     def _pod_deleted(self, pod: Object) -> None:

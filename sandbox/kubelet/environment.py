@@ -41,11 +41,23 @@ async def resolve_env(client: Client, pod: Object, container: Object, address: s
     return env
 
 
-async def check_volumes(client: Client, pod: Object) -> None:
+async def read_mounts(client: Client, pod: Object, container: Object, address: str) -> dict[str, dict[str, str]]:
+    """The files under each mount path. Other volumes than ConfigMaps, Secrets and the downward API are left out."""
+    volumes: dict[str, dict[str, str]] = {}
     for volume in pod["spec"].get("volumes", ()):
         for kind, name_key in (("secret", "secretName"), ("configMap", "name")):
             if source := volume.get(kind):
-                await _read(client, pod, kind, source[name_key], source.get("optional"))
+                data = await _read(client, pod, kind, source[name_key], source.get("optional"))
+                paths = {item["key"]: item["path"] for item in source.get("items", ())} or {key: key for key in data}
+                if (missing := paths.keys() - data.keys()) and not source.get("optional"):
+                    raise ConfigError(f"{kind.lower()} references non-existent config key: {min(missing)}")
+                volumes[volume["name"]] = {path: data[key] for key, path in paths.items() if key in data}
+        if source := volume.get("downwardAPI"):
+            volumes[volume["name"]] = {
+                item["path"]: await _value_from(client, pod, item, address) or "" for item in source["items"]
+            }
+    mounts = container.get("volumeMounts", ())
+    return {mount["mountPath"]: volumes[mount["name"]] for mount in mounts if mount["name"] in volumes}
 
 
 async def _value_from(client: Client, pod: Object, source: Object, address: str) -> str | None:

@@ -16,13 +16,21 @@ def reports_ready(pod: Object) -> bool:
 
 class PodRunner:
     def __init__(
-        self, client: Client, pod: Object, address: str, node_labels: Mapping[str, str], default_env: Mapping[str, str]
+        self,
+        client: Client,
+        pod: Object,
+        address: str,
+        node_labels: Mapping[str, str],
+        default_env: Mapping[str, str],
+        name_server: str,
     ) -> None:
         self._client = client
         self._changed = asyncio.Event()
         self._deleted = asyncio.Event()
         self._withdrawn_at = 0.0
-        self._context = PodContext(client, pod, address, node_labels, default_env, self._changed.set, self._warn)
+        self._context = PodContext(
+            client, pod, address, node_labels, default_env, name_server, self._changed.set, self._warn
+        )
         self.containers = [Supervisor(spec, self._context) for spec in pod["spec"]["containers"]]
         self._path = f"/api/v1/namespaces/{pod['metadata']['namespace']}"
         self._started_at = pod["status"].get("startTime") or timestamp()

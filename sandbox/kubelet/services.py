@@ -89,6 +89,23 @@ class Services:
         for listener in self._listeners.pop(service["metadata"]["uid"], {}).values():
             listener.cancel()
 
+    def addresses(self, namespace: str, name: str) -> list[str]:
+        """What the Service's name resolves to: its cluster IP, or if it is headless, its Ready pods."""
+        for service in self._services.values():
+            if (service["metadata"]["namespace"], service["metadata"]["name"]) == (namespace, name):
+                address = service["spec"].get("clusterIP", "None")
+                return [address for _, address in self._selected(service)] if address == "None" else [address]
+        return []
+
+    def _selected(self, service: Object) -> list[tuple[Object, str]]:
+        selector = service["spec"].get("selector")
+        return [
+            (pod, address)
+            for pod, address in (self._ready_pods() if selector else ())
+            if pod["metadata"]["namespace"] == service["metadata"]["namespace"]
+            and selector.items() <= pod["metadata"].get("labels", {}).items()
+        ]
+
     async def _listen(self, uid: str, address: str, port: int) -> None:
         try:
             listening = socket.create_server((address, unprivileged(port)))
@@ -109,9 +126,7 @@ class Services:
         spec = service["spec"]
         targets = [
             (address, number)
-            for pod, address in self._ready_pods()
-            if pod["metadata"]["namespace"] == service["metadata"]["namespace"]
-            and spec["selector"].items() <= pod["metadata"].get("labels", {}).items()
+            for pod, address in self._selected(service)
             for entry in spec["ports"]
             if entry["port"] == port and (number := port_number(entry["targetPort"], pod["spec"]["containers"]))
         ]

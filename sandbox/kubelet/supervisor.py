@@ -11,8 +11,9 @@ from sandbox.api import Object
 from sandbox.container import Container, Launch, Placeholder
 from sandbox.engine.container import Engine, is_vllm
 from sandbox.kubelet.client import Client, timestamp
-from sandbox.kubelet.environment import ConfigError, check_volumes, command_of, resolve_env
+from sandbox.kubelet.environment import ConfigError, command_of, read_mounts, resolve_env
 from sandbox.kubelet.probes import verdicts
+from sandbox.programs import HAProxy, Program, is_haproxy
 from sandbox.settings import Settings
 
 # The real kubelet's figures.
@@ -27,6 +28,10 @@ _MISSING_TAG = ":missing"
 
 
 def create_container(launch: Launch) -> Container:
+    if launch.settings.program:
+        return Program(launch)
+    if is_haproxy(launch.command):
+        return HAProxy(launch)
     return Engine(launch) if is_vllm(launch.command) else Placeholder(launch)
 
 
@@ -39,6 +44,7 @@ class PodContext:
     address: str
     node_labels: Mapping[str, str]
     default_env: Mapping[str, str]
+    name_server: str
     status_changed: Callable[[], None]
     warn: Callable[[str, str], None]
 
@@ -107,7 +113,7 @@ class Supervisor:
     async def _resolve(self) -> Launch | None:
         context, image = self._context, self.spec["image"]
         try:
-            await check_volumes(context.client, context.pod)
+            mounts = await read_mounts(context.client, context.pod, self.spec, context.address)
         except ConfigError as error:
             context.warn("FailedMount", f"MountVolume.SetUp failed: {error}")
             return None
@@ -122,7 +128,10 @@ class Supervisor:
             return None
         limits = self.spec["resources"].get("limits", {})
         gpus = sum(int(count) for name, count in limits.items() if re.match(r"(nvidia|amd)\.com/", name))
-        return Launch(image, command_of(self.spec, env), env, context.address, gpus, context.node_labels, self.settings)
+        command = command_of(self.spec, env)
+        return Launch(
+            image, command, env, context.address, gpus, context.node_labels, self.settings, mounts, context.name_server
+        )
 
     async def _run_once(self, container: Container) -> int:
         self.previous_log, self.log = self.log, container.log
@@ -156,7 +165,15 @@ class Supervisor:
         pod = self._context.pod
         grace_seconds = pod["metadata"].get("deletionGracePeriodSeconds", pod["spec"]["terminationGracePeriodSeconds"])
         hook_seconds = min(grace_seconds, pre_stop_seconds(self.spec))
-        if hook_seconds:
+        command = self.spec.get("lifecycle", {}).get("preStop", {}).get("exec", {}).get("command")
+        if command and isinstance(container, Program):
+            began, hook = asyncio.get_running_loop().time(), asyncio.create_task(container.execute(command))
+            try:
+                await asyncio.wait([process, hook], timeout=grace_seconds, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                hook.cancel()
+            hook_seconds = asyncio.get_running_loop().time() - began
+        elif hook_seconds:
             await asyncio.wait([process], timeout=hook_seconds)
         container.terminated.set()
         await asyncio.wait([process], timeout=max(_MIN_GRACE_SECONDS, grace_seconds - hook_seconds))
