@@ -10,7 +10,7 @@ from readyby import __version__
 from readyby.api.errors import DoesNotFitError, InputError, UnavailableError
 
 # Each is the function of that name in the module readyby.cli.<name>.
-_COMMANDS = ("run", "crd", "plan", "render", "simulate")
+_COMMANDS = ("run", "crd", "plan", "render", "simulate", "profile", "calibrate")
 
 
 def _show_version(asked: bool) -> None:

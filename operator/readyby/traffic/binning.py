@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import compress, pairwise, repeat
-from operator import add, le, not_
+from operator import le, not_
+from typing import Any
 
 from readyby.api.errors import InputError
 from readyby.traffic.recording import LONGEST_SPAN_DAYS, Lengths, Recording
@@ -19,6 +20,7 @@ _MOST_BINS = LONGEST_SPAN_DAYS * 86_400 // _LOG_BIN_SECONDS
 _BINS_THAT_PROVE_A_GRID = 32
 # A silence is worth a warning if it is this long, and the traffic around it would have put this many requests in it.
 _LONG_SILENCE_SECONDS, _REQUESTS_MISSED = 600, 30
+_LARGEST_SAMPLE = 20_000
 _MOST_JITTER = 0.25  # of a step
 
 
@@ -68,6 +70,8 @@ class RequestBins:
         self._first = 0
         self._series = {"requests": _zeros(0)}
         self._lengths = {False: Lengths(), True: Lengths()}
+        self._sample: list[tuple[int, int]] = []
+        self._sample_every, self._rows_seen = 1, 0
 
     def add(self, rows: Rows) -> None:
         self._cover(min(rows.times), max(rows.times))
@@ -83,6 +87,7 @@ class RequestBins:
                         self._named(f"unknown {name}")[index] += 1
                     else:
                         sums[index] += length
+        self._keep_sample(rows)
         if rows.deferrable is None or not any(rows.deferrable):
             _count_lengths(self._lengths[False], rows.inputs or (), rows.outputs or ())
             return
@@ -92,6 +97,17 @@ class RequestBins:
         for can_wait, mask in ((True, rows.deferrable), (False, list(map(not_, rows.deferrable)))):
             inputs, outputs = (list(compress(tokens or (), mask)) for tokens in (rows.inputs, rows.outputs))
             _count_lengths(self._lengths[can_wait], inputs, outputs)
+
+    def _keep_sample(self, rows: Rows) -> None:
+        if rows.inputs is None or rows.outputs is None:
+            return
+        for row in range(-self._rows_seen % self._sample_every, len(rows.times), self._sample_every):
+            pair = rows.inputs[row], rows.outputs[row]
+            if pair[0] is not None and pair[1] is not None and not (rows.deferrable and rows.deferrable[row]):
+                self._sample.append((int(pair[0]), int(pair[1])))
+        self._rows_seen += len(rows.times)
+        if len(self._sample) > _LARGEST_SAMPLE:
+            self._sample, self._sample_every = self._sample[::2], 2 * self._sample_every
 
     def _named(self, name: str) -> "array[float]":
         if name not in self._series:
@@ -141,20 +157,20 @@ class RequestBins:
             deferrable=series.get("deferrable"),
             lengths=self._lengths[False],
             deferrable_lengths=self._lengths[True],
+            length_sample=tuple(self._sample),
             warnings=tuple(warnings),
         )
 
 
-def _count_lengths(lengths: Lengths, inputs: Sequence[float | None], outputs: Sequence[float | None]) -> None:
-    complete = None not in inputs and None not in outputs
-    totals = (
-        map(add, inputs, outputs)
-        if complete
-        else (a + b for a, b in zip(inputs, outputs, strict=False) if a is not None and b is not None)
-    )
-    for counter, values in ((lengths.inputs, inputs), (lengths.outputs, outputs), (lengths.totals, totals)):
-        counter.update(values)  # type: ignore[arg-type]
-        counter.pop(None, None)  # type: ignore[call-overload]
+def _count_lengths(lengths: Lengths, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    lengths.inputs.update(length for length in inputs if length is not None)
+    lengths.outputs.update(length for length in outputs if length is not None)
+    totals, steps = [], lengths.steps
+    for prompt, answer in zip(inputs, outputs, strict=False):
+        if prompt is not None and answer is not None:
+            totals.append(total := prompt + answer)
+            steps[total] += answer
+    lengths.totals.update(totals)
 
 
 def _grid(requests: Sequence[float]) -> int:
@@ -230,7 +246,7 @@ class RateBins:
                     known[index] += count
         if not any(seen):
             raise InputError("none of its rows has a rate")
-        gaps = _runs_of_zero(seen if merged == 1 else bytes(any(seen[i : i + merged]) for i in range(0, slots, merged)))
+        gaps = runs_of_zero(seen if merged == 1 else bytes(any(seen[i : i + merged]) for i in range(0, slots, merged)))
         warnings = self._explain(gaps, first, step * merged)
         if not self._counts:
             for values in filter(None, (requests, deferrable)):
@@ -275,7 +291,7 @@ class RateBins:
         )
 
 
-def _runs_of_zero(seen: bytes | bytearray) -> tuple[range, ...]:
+def runs_of_zero(seen: bytes | bytearray) -> tuple[range, ...]:
     return tuple(range(*run.span()) for run in re.finditer(b"\0+", seen))
 
 

@@ -16,9 +16,9 @@ class Lengths:
     inputs: Counter[int] = field(default_factory=Counter)
     outputs: Counter[int] = field(default_factory=Counter)
     totals: Counter[int] = field(default_factory=Counter)
-
-    def __add__(self, other: "Lengths") -> "Lengths":
-        return Lengths(self.inputs + other.inputs, self.outputs + other.outputs, self.totals + other.totals)
+    # For each total, the output tokens of its requests: a request stays in the KV cache for one step a token.
+    steps: Counter[int] = field(default_factory=Counter)
+    are_bounds: bool = False  # each length is the top of a histogram's bucket, and there are no totals
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Recording:
     gaps: tuple[range, ...] = ()  # bins for which the source had nothing; their values are interpolated
     lengths: Lengths = field(default_factory=Lengths)  # of interactive requests; empty for a rate trace
     deferrable_lengths: Lengths = field(default_factory=Lengths)
+    length_sample: tuple[tuple[int, int], ...] = ()  # input and output of some interactive requests, from all over
     warnings: tuple[str, ...] = ()  # each assumption that reading made: show them to the user
 
     @property

@@ -69,7 +69,7 @@ def open_file(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"cannot be read: {error.strerror or error}") from None
 
 
-def read_lines(file: IO[bytes]) -> Iterator[str]:
+def read_lines(file: IO[bytes], longest: int = _LONGEST_LINE) -> Iterator[str]:
     """From the start of the file. Bytes that are not text can only spoil the cell that they are in."""
     file.seek(0)
     magic = file.read(8)
@@ -81,9 +81,9 @@ def read_lines(file: IO[bytes]) -> Iterator[str]:
         raise InputError(f"is {other}")
     text = io.TextIOWrapper(file, _encoding(head), errors="replace")
     try:
-        while line := text.readline(_LONGEST_LINE):
-            if len(line) == _LONGEST_LINE and not line.lstrip().startswith("["):
-                raise InputError(f"has a line of over {_LONGEST_LINE // 2**20} MiB: give it one row a line")
+        while line := text.readline(longest):
+            if len(line) == longest and not line.lstrip().startswith("["):
+                raise InputError(f"has a line of over {longest // 2**20} MiB: give it one row a line")
             yield line
     finally:
         with contextlib.suppress(ValueError):  # the file may be closed already

@@ -1,0 +1,224 @@
+"""`readyby calibrate`."""
+
+import asyncio
+import contextlib
+import math
+import re
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Literal, NoReturn
+
+import typer
+from typer import Argument, Option
+
+from readyby.api.errors import InputError, UnavailableError
+from readyby.api.plan import Plan
+from readyby.api.resource import LLMDeployment
+from readyby.api.scaling import MeasuredOn, Slo
+from readyby.calibration.files import read_runs
+from readyby.calibration.findings import Findings, from_files, from_sweep
+from readyby.calibration.mix import RequestMix, read_prompts, requests_like
+from readyby.calibration.run import Run
+from readyby.calibration.sweep import NothingMeasuredError, Sweep, SweepSettings
+from readyby.calibration.verdict import no_rate_passes
+from readyby.cli import calibrate_output
+from readyby.cli import traffic_options as reading
+from readyby.cli.documents import Manifests, read_one
+from readyby.cli.offline import size_offline
+from readyby.cli.plain_text import printable
+from readyby.scaling.work import ASSUMED_MIX
+from readyby.sizing.gpus import known_gpu
+from readyby.traffic.load import Request
+from readyby.traffic.reader import ReadOptions
+
+_LONGEST_FREE_ANSWER = 1024
+
+
+def calibrate(
+    file: Annotated[Path | None, Argument(metavar="FILE", help="The manifest, for its slo and its plan.")] = None,
+    results: Annotated[
+        list[Path] | None, Argument(metavar="[RESULT]...", help="JSON of vllm bench or GuideLLM, or folders of it.")
+    ] = None,
+    name: Annotated[str | None, Option(help="The LLMDeployment, where FILE holds several.")] = None,
+    model_dir: Annotated[Path | None, Option(help="Holds <hub id>/config.json; asked before the hub.")] = None,
+    output: Annotated[Literal["text", "json", "yaml"], Option("--output", "-o", help="yaml: a merge patch.")] = "text",
+    url: Annotated[str | None, Option(help="Run a load test against this one replica, and overload it.")] = None,
+    api_key_file: Annotated[Path | None, Option(help="Holds the server's API key.")] = None,
+    prompts: Annotated[Path | None, Option(help="Send these prompts: JSON Lines, or one on each line.")] = None,
+    trace: Annotated[Path | None, Option(help="Send requests of the lengths in this log.")] = None,
+    input_tokens: Annotated[int | None, Option(min=1, max=10**7, help="Send prompts of this length.")] = None,
+    output_tokens: Annotated[int | None, Option(min=1, max=10**7, help="Ask for answers of this length.")] = None,
+    burstiness: Annotated[float, Option(help="1 is Poisson; less is burstier, more is more even.")] = 1,
+    max_concurrency: Annotated[int | None, Option(min=1, help="The most requests in flight.")] = None,
+    start_rate: Annotated[float | None, Option(help="The first rate. Unset: one request at a time.")] = None,
+    step_seconds: Annotated[float | None, Option(help="The length of a run. Unset: long enough to trust.")] = None,
+    max_minutes: Annotated[float, Option(help="The longest that the whole test may take.")] = 60,
+    metrics_url: Annotated[str | None, Option(help="The server's metrics. Unset: /metrics of --url.")] = None,
+    dcgm_url: Annotated[str | None, Option(help="The metrics of DCGM's exporter on the replica's node.")] = None,
+    seed: Annotated[int, Option(help="Of the arrivals and the order of requests.")] = 0,
+    column: reading.Column = None,
+    where: reading.Where = None,
+    deferrable: reading.Deferrable = None,
+    time_unit: reading.TimeUnit = None,
+    date_order: reading.DateOrder = None,
+    skip_bad_rows: reading.SkipBadRows = False,
+) -> None:
+    """Find what one replica sustains at the slo, from saved load tests or by running one."""
+    if bool(results) == bool(url):
+        raise InputError("give a manifest and either result files or --url, as in: readyby calibrate llm.yaml results/")
+    _check_positive(burstiness=burstiness, start_rate=start_rate, step_seconds=step_seconds, max_minutes=max_minutes)
+    resource, manifests = read_one(file, name) if file else (None, None)
+    slo = resource.spec.slo if resource else Slo()
+    plan, measured_on, warnings = _layout(resource, manifests, model_dir)
+    if url:
+        options = reading.read_options(
+            column=column,
+            where=where,
+            deferrable=deferrable,
+            zone="UTC",  # only the lengths are used
+            time_unit=time_unit,
+            date_order=date_order,
+            skip_bad_rows=skip_bad_rows,
+        )
+        requests, assumed = _requests(resource, prompts, trace, options, input_tokens, output_tokens)
+        warnings += assumed
+        settings = SweepSettings(
+            url=_checked_url("--url", url),
+            max_seconds=60 * max_minutes,
+            model_names=_model_names(resource),
+            step_seconds=step_seconds,
+            start_rate=start_rate,
+            burstiness=burstiness,
+            max_concurrency=max_concurrency,
+            seed=seed,
+            headers=_authorization(api_key_file),
+            metrics_url=metrics_url and _checked_url("--metrics-url", metrics_url),
+            dcgm_url=dcgm_url and _checked_url("--dcgm-url", dcgm_url),
+        )
+        try:
+            findings = _run_sweep(settings, RequestMix(requests, seed), slo, plan)
+        except NothingMeasuredError as error:
+            _cannot_be_met(str(error))
+    else:
+        findings = from_files(*read_runs(results or (), slo), slo)
+    warnings = [*findings.warnings, *warnings, *_other_model(findings, resource)]
+    calibrate_output.show(findings, slo, measured_on, resource, warnings, output)
+    if findings.verdict.best is None:
+        _cannot_be_met(no_rate_passes(findings.verdict, slo))
+
+
+def _cannot_be_met(why: str) -> NoReturn:
+    print(f"readyby: {printable(why)}", file=sys.stderr)
+    raise typer.Exit(1)
+
+
+def _check_positive(**options: float | None) -> None:
+    for name, value in options.items():
+        if value is not None and not (math.isfinite(value) and 1e-3 <= value <= 1e5):
+            raise InputError(f"--{name.replace('_', '-')} must be from 0.001 to 100000, not {value:g}")
+
+
+def _checked_url(option: str, url: str) -> str:
+    if not re.fullmatch(r"https?://[^/?#@\s]+[^?#\s]*", url):
+        raise InputError(f"{option} must look like http://localhost:8000, with no password or query")
+    return url
+
+
+def _authorization(path: Path | None) -> dict[str, str]:
+    if path is None:
+        return {}
+    try:
+        key = path.read_text(errors="replace").strip()
+    except OSError as error:
+        raise InputError(f"--api-key-file: cannot read {path}: {error.strerror}") from None
+    if not re.fullmatch("[!-~]+", key):
+        raise InputError(f"--api-key-file: {path} must hold the key alone")
+    return {"Authorization": f"Bearer {key}"}
+
+
+def _layout(
+    resource: LLMDeployment | None, manifests: Manifests | None, model_dir: Path | None
+) -> tuple[Plan | None, MeasuredOn | None, list[str]]:
+    """No result records its GPU or layout, so they are taken to be those of the manifest's plan."""
+    if resource is None or manifests is None or resource.spec.gpu is None or resource.spec.model is None:
+        return None, None, []
+    try:
+        plan = size_offline(resource, manifests, model_dir).plan
+    except (InputError, UnavailableError) as error:
+        gpu = known_gpu(resource.spec.gpu.type)
+        measured_on = MeasuredOn(gpu_type=gpu.name if gpu else resource.spec.gpu.type)
+        return None, measured_on, [f"measuredOn has no layout, since no plan could be made ({error})"]
+    return plan, MeasuredOn(**plan.model_dump(include=set(MeasuredOn.model_fields))), []
+
+
+def _model_names(resource: LLMDeployment | None) -> tuple[str, ...]:
+    model = resource.spec.model if resource else None
+    return (*(model.served_names or ()), model.name) if model else ()
+
+
+def _other_model(findings: Findings, resource: LLMDeployment | None) -> list[str]:
+    names, measured = _model_names(resource), findings.verdict.runs[0].model
+    if not names or measured is None or any(name.lower() in measured.lower() for name in names):
+        return []
+    return [f"the runs are of {measured}, but the manifest serves {names[-1]}"]
+
+
+def _requests(
+    resource: LLMDeployment | None,
+    prompts: Path | None,
+    trace: Path | None,
+    options: ReadOptions,
+    input_tokens: int | None,
+    output_tokens: int | None,
+) -> tuple[list[Request], tuple[str, ...]]:
+    """What to send, and warnings."""
+    if sum(map(bool, (prompts, trace, input_tokens))) > 1 or (trace and output_tokens):
+        raise InputError("--prompts, --trace and --input-tokens each say what to send: give one")
+    if prompts:
+        return read_prompts(prompts, output_tokens or _LONGEST_FREE_ANSWER), ()
+    if trace:
+        recording = reading.read_with_progress(trace, options)
+        return requests_like(recording), recording.warnings
+    stated = resource.spec.capacity if resource else None
+    inputs = input_tokens or (stated.input_tokens if stated else None)
+    outputs = output_tokens or (stated.output_tokens if stated else None)
+    request = Request(math.ceil(inputs or ASSUMED_MIX.input_tokens), math.ceil(outputs or ASSUMED_MIX.output_tokens))
+    assumed = (
+        f"requests were assumed to have {request.input_tokens:,} input and {request.output_tokens:,} output"
+        " tokens; capacity depends on that, so give --trace, --prompts, or --input-tokens and --output-tokens"
+    )
+    return [request], () if inputs and outputs else (assumed,)
+
+
+def _run_sweep(settings: SweepSettings, mix: RequestMix, slo: Slo, plan: Plan | None) -> Findings:
+    def report(run: Run) -> None:
+        print(calibrate_output.progress(run, slo), file=sys.stderr, flush=True)
+
+    sweep = Sweep(settings, mix, slo, report)
+
+    async def until_stopped() -> None:
+        task = asyncio.create_task(sweep.run())
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            with contextlib.suppress(NotImplementedError, RuntimeError):  # Windows; any thread but the main one
+                asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
+        await task
+
+    minutes = settings.max_seconds / 60
+    print(f"Loading {settings.url} for at most {minutes:g} min. Ctrl-C keeps what is measured.", file=sys.stderr)
+    _allow_many_connections()
+    try:
+        asyncio.run(until_stopped())
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        sweep.warnings.append("the test was interrupted, so these are partial results")
+    return from_sweep(sweep, slo, plan.gpus_per_replica if plan else 1)
+
+
+def _allow_many_connections() -> None:
+    """The usual limit of 1,024 open files (256 on macOS) would fail requests that the server never saw."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 10_240)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

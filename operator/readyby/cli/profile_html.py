@@ -1,0 +1,85 @@
+"""The page that `readyby profile --report` writes: one file, with no script and nothing to fetch."""
+
+from collections.abc import Iterator, Sequence
+from html import escape
+
+from readyby.cli import profile_report as words
+from readyby.cli.plain_text import spec_patch
+from readyby.cli.profile_report import Report
+from readyby.traffic.week import Week
+
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1b2430; background: #fff; max-width: 68rem; margin: 2rem auto;
+  padding: 0 1rem }
+h1 { font-size: 1.6rem; overflow-wrap: anywhere } h2 { font-size: 1.1rem; margin: 2rem 0 .5rem }
+p, ul { max-width: 48rem } .wide { overflow-x: auto } .key { color: #566273; font-size: .85rem; margin: .3rem 0 }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .2rem .8rem; text-align: right } th { color: #566273; font-weight: 600 }
+th:first-child { text-align: left; padding-left: 0 }
+.week { width: 100%; min-width: 52rem; table-layout: fixed; font-size: .78rem }
+.week th, .week td { padding: .45rem 0; text-align: center; border: 1px solid #fff }
+.unknown { background: repeating-linear-gradient(135deg, #fff 0 4px, #dde1e7 4px 5px) }
+pre { background: #f3f5f8; padding: 1rem; overflow-x: auto; font-size: .85rem }
+"""
+# The lightness of a cell with no traffic, and with the most; below the third, black text is too faint.
+_LIGHTEST, _DARKEST, _NEEDS_WHITE_TEXT = 97, 24, 52
+
+
+def to_html(report: Report) -> str:
+    title = f"Traffic in {escape(report.source)}"
+    return "\n".join(
+        [
+            '<!doctype html><html lang="en"><meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>",
+            *_body(report),
+            "</html>\n",
+        ]
+    )
+
+
+def _body(report: Report) -> Iterator[str]:
+    yield f"<p>{escape(words.summary(report))}</p>"
+    if report.warnings:
+        yield "<h2>Warnings</h2><ul>" + "".join(f"<li>{escape(warning)}</li>" for warning in report.warnings) + "</ul>"
+    ready_for = report.proposal.ready_for
+    peak = max(report.profile.interactive.peak_rate, *ready_for, 0)
+    for kind, work in report.kinds:
+        yield f"<h2>{words.week_title(kind)}</h2>"
+        yield _heat_map(work.week, work.peak_rate if kind == "deferrable" else peak)
+        hatched = " Hatched hours were not recorded." * (None in work.week)
+        yield f'<p class="key">Hours in {escape(report.zone.key)}. Darker is busier.{hatched}</p>'
+    if rows := words.length_rows(report):
+        yield f"<h2>Lengths</h2>{_table(rows)}<p>{escape(words.cache_sentences(report))}</p>"
+    if ready_for:
+        yield f"<h2>What the proposed timetable is ready for</h2>{_heat_map(ready_for, peak)}"
+        yield f"<p>{escape(words.saving_sentence(report))}</p>"
+    if patch := report.proposal.patch():
+        yield f"<h2>For the manifest</h2><pre>{escape(spec_patch(patch))}</pre>"
+
+
+def _heat_map(week: Week, peak: float) -> str:
+    header = "".join(f'<th scope="col">{hour:02}</th>' for hour in range(24))
+    rows = "".join(
+        f'<tr><th scope="row">{day}</th>{"".join(_cell(rate, peak) for rate in rates)}</tr>\n'
+        for day, rates in words.days_of(week)
+    )
+    return f'<div class="wide"><table class="week"><tr><td></td>{header}</tr>\n{rows}</table></div>'
+
+
+def _cell(rate: float | None, peak: float) -> str:
+    if rate is None:
+        return '<td class="unknown" title="not recorded"></td>'
+    lightness = _LIGHTEST - (_LIGHTEST - _DARKEST) * rate / (peak or 1)
+    colour = "#fff" if lightness < _NEEDS_WHITE_TEXT else "#000"
+    style = f"background:hsl(214,70%,{lightness:.0f}%);color:{colour}"
+    return f'<td style="{style}" title="{rate:,.2f} req/s">{words.rate_text(rate)}</td>'
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    header = "".join(f"<th>{escape(cell)}</th>" for cell in rows[0])
+    body = "".join(
+        f"<tr><th>{escape(name)}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in cells)}</tr>"
+        for name, *cells in rows[1:]
+    )
+    return f'<div class="wide"><table><tr>{header}</tr>{body}</table></div>'
