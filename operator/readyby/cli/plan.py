@@ -10,6 +10,8 @@ import typer
 
 from readyby.api.errors import InputError
 from readyby.cli.documents import read_manifests
+from readyby.cli.fleet import Fleet, add_up, amounts_by_type
+from readyby.cli.fleet_output import fleet_json, to_markdown
 from readyby.cli.plan_items import PlanItem, Question, answer, plan_item
 from readyby.cli.plan_json import to_json
 from readyby.cli.plan_text import print_comparison, print_items
@@ -26,7 +28,15 @@ def plan(
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Show the schedule from this time, such as 2027-01-04T08:00Z.")
     ] = None,
-    output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="The format.")] = "text",
+    output: Annotated[
+        Literal["text", "json", "markdown"], typer.Option("--output", "-o", help="markdown suits a pull request.")
+    ] = "text",
+    price: Annotated[
+        list[str] | None, typer.Option(metavar="GPU=PRICE", help="Of a GPU-hour, such as H100-80GB=2.50. Repeats.")
+    ] = None,
+    budget: Annotated[
+        list[str] | None, typer.Option(metavar="GPU=COUNT", help="Exit 1 if the timetables need more. Repeats.")
+    ] = None,
     model: Annotated[
         str | None,
         typer.Option(metavar="M", help="In place of a manifest: a hub id, or a local folder or config.json."),
@@ -45,6 +55,10 @@ def plan(
     question = Question(
         model, gpu, concurrent_requests, tokens_per_request, max_model_len, quantization, kv_cache_dtype
     )
+    prices, budgets = amounts_by_type("--price", price), amounts_by_type("--budget", budget, whole=True)
+    is_comparison = not files and gpu is None
+    if is_comparison and (prices or budgets or output == "markdown"):
+        raise InputError("--price, --budget and -o markdown need manifests, or --model with --gpu")
     if files and question != Question():
         raise InputError("give manifests, or --model and its options, not both")
     if files:
@@ -55,12 +69,16 @@ def plan(
     else:
         raise InputError("give a manifest, or name a model: readyby plan --model meta-llama/Llama-3.1-8B-Instruct")
 
-    is_comparison = not files and gpu is None
+    fleet = add_up([] if is_comparison else items, moment, prices, budgets)
     if output == "json":
-        print(json.dumps(to_json(items), indent=2))
+        print(json.dumps(to_json(items) | ({} if is_comparison else {"fleet": fleet_json(fleet)}), indent=2))
+    elif output == "markdown":
+        print(to_markdown(items, fleet, moment))
+    elif is_comparison:
+        print_comparison(items)
     else:
-        (print_comparison if is_comparison else print_items)(items)
-    _exit_if_unmet(items, is_comparison=is_comparison, is_named=bool(files))
+        print_items(items, moment, fleet if len(items) > 1 or prices or budgets else None)
+    _exit_if_unmet(items, fleet, is_comparison=is_comparison, is_named=bool(files))
 
 
 def _moment(text: str | None) -> datetime:
@@ -75,11 +93,12 @@ def _moment(text: str | None) -> datetime:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _exit_if_unmet(items: list[PlanItem], *, is_comparison: bool, is_named: bool) -> None:
+def _exit_if_unmet(items: list[PlanItem], fleet: Fleet, *, is_comparison: bool, is_named: bool) -> None:
     if is_comparison:
         failures = ["no GPU type holds this model and load"] if all(item.failure for item in items) else []
     else:
         failures = [f"{item.name}: {item.failure}" if is_named else item.failure for item in items if item.failure]
+    failures += fleet.overruns
     for failure in failures:
         print(f"readyby: {failure}", file=sys.stderr)
     if failures:

@@ -3,10 +3,13 @@
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from rich.console import Console
 from rich.text import Text
 
+from readyby.cli.fleet import Fleet
+from readyby.cli.fleet_output import drawn_week, fleet_lines
 from readyby.cli.plan_items import PlanItem
 from readyby.cli.plan_working import columns, explain
 from readyby.scaling.schedule import Schedule
@@ -17,9 +20,11 @@ _WIDEST = 120
 _MOST_CHANGES_SHOWN = 10
 
 
-def print_items(items: Sequence[PlanItem]) -> None:
-    shown = [item for item in items if item.schedule]
-    _print([line for index, item in enumerate(shown) for line in (*[""] * (index > 0), *_item(item))])
+def print_items(items: Sequence[PlanItem], at: datetime, fleet: Fleet | None) -> None:
+    sections = [list(_item(item, at)) for item in items if item.schedule]
+    if fleet:
+        sections.append([Text("The fleet", "bold"), *(Text(f"  {line}".rstrip()) for line in fleet_lines(fleet))])
+    _print([line for index, section in enumerate(sections) for line in (*[""] * (index > 0), *section)])
 
 
 def print_comparison(items: Sequence[PlanItem]) -> None:
@@ -57,7 +62,7 @@ def _notes(item: PlanItem) -> Iterator[str]:
         yield item.failure
 
 
-def _item(item: PlanItem) -> Iterator[str | Text]:
+def _item(item: PlanItem, at: datetime) -> Iterator[str | Text]:
     spec = item.resource.spec
     if item.sizing and spec.model:
         plan = item.sizing.plan
@@ -68,6 +73,8 @@ def _item(item: PlanItem) -> Iterator[str | Text]:
         yield Text(f"{item.name}: scales the {spec.target_ref.kind} {spec.target_ref.name}, which is not sized", "bold")
     if item.schedule and spec.scaling:
         yield from _schedule(item.schedule, item.gpus_per_replica)
+        if week := drawn_week(item, at):
+            yield from ("", Text(week[0], "bold"), *(Text(f"  {line}") for line in week[1:]))
     elif item.schedule and item.gpus_per_replica:
         hours = item.schedule.replica_hours_per_month * item.gpus_per_replica
         yield from ("", f"One replica, always on, is {hours:,.0f} GPU-hours a month.")
