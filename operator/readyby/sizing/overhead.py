@@ -16,13 +16,14 @@ from readyby.sizing.weights import shard
 class Fit:
     """In GiB. Each is the weight of the term of that name in `fitted_terms`."""
 
-    libraries: float = 0.1
-    hopper_kernels: float = 0.29
-    rocm: float = 0.82
-    peer_buffers: float = 0.51
-    nccl_in_budget: float = 1.77
-    fused_all_reduce: float = 1.34
-    graphs: float = 0.18
+    libraries: float = 0.11
+    hopper_kernels: float = 0.27
+    rocm: float = 0.8
+    peer_buffers: float = 0.5
+    nccl_in_budget: float = 1.76
+    fused_all_reduce: float = 1.35
+    graphs: float = 0.15
+    first_runner_graphs: float = 0.04
 
 
 FIT = Fit()
@@ -66,7 +67,7 @@ class Overhead:
 
 def estimate_overhead(engine: Engine, fit: Fit = FIT) -> Overhead:
     terms = {name: int(amount * getattr(fit, name) * GIB) for name, amount in fitted_terms(engine).items()}
-    graphs = terms.pop("graphs")
+    graphs = terms.pop("graphs") + terms.pop("first_runner_graphs")
     running = _peak_activation_bytes(engine)
     activations = max(running, _compile_bytes(engine))
     if engine.has_second_runner:
@@ -92,6 +93,7 @@ def fitted_terms(engine: Engine) -> dict[str, float]:
     """How much of each fitted cause this start has."""
     is_split, is_compiled = engine.tensor_parallel_size > 1, not engine.options.is_eager
     has_switch = engine.gpu.has_fast_link and engine.gpu.is_generation(9, 10)
+    captured = is_compiled * _graph_count(engine) * len(max(engine.stages, key=len)) / 1000
     return {
         # cuBLAS workspaces and the kernels that the first pass loads.
         "libraries": 1,
@@ -104,7 +106,9 @@ def fitted_terms(engine: Engine) -> dict[str, float]:
         "nccl_in_budget": is_split and engine.release < (0, 11),
         # The compiler fuses all-reduce with the norm on Hopper and Blackwell, which needs FlashInfer's workspace.
         "fused_all_reduce": is_split and has_switch and is_compiled and engine.release >= (0, 17),
-        "graphs": is_compiled * _graph_count(engine) * len(max(engine.stages, key=len)) / 1000,
+        # For each thousand layers captured.
+        "graphs": captured,
+        "first_runner_graphs": 0 if engine.has_second_runner else captured,
     }
 
 

@@ -174,7 +174,7 @@ def _solve(problem: Problem, with_ways_out: bool) -> Working:
 def _sized(setting: _Setting, working: Working, with_ways_out: bool) -> Sizing:
     problem, trial = working.problem, working.trial
     memory, layout = trial.memory, trial.layout
-    fits = trial.holds or (memory.shortfall is None and not problem.is_required)
+    fits = trial.holds or (trial.starts and not problem.is_required)
     if fits:
         summary = wording.summary(problem, trial)
     else:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from readyby.sizing.engine import Engine
 from readyby.sizing.memory import Memory, estimate_memory
 from readyby.sizing.problem import Load, Problem
-from readyby.sizing.units import divide_up, round_up
+from readyby.sizing.units import MIB, divide_up, round_up
 from readyby.sizing.validity import Objection, layout_objection
 
 # Beyond this, a pipeline is too slow and fragile to propose. A pin can still ask for one.
@@ -16,6 +16,7 @@ MOST_NODES = 8
 # Over PCIe, all-reduce among more GPUs than this costs more time than it saves.
 _MOST_TP_WITHOUT_FAST_LINK = 4
 MOST_UTILIZATION = 0.95
+_TOO_CLOSE_BYTES = 128 * MIB
 # A hybrid must have a block for each sequence; stay this far below the estimate of its blocks.
 _SEQUENCES_PER_BLOCK = 0.8
 
@@ -40,7 +41,18 @@ class Trial:
     layout: Layout
     memory: Memory
     load: Load
-    starts_safely: bool  # with the margin to spare on one request of full length
+    one_request: Load  # of full length, without which vLLM does not start
+
+    @property
+    def starts(self) -> bool:
+        """A start that hangs on less than the estimate's usual error is not called one."""
+        one = self.one_request
+        doubt = min(one.blocks_with_margin - one.blocks, _TOO_CLOSE_BYTES // self.memory.block_bytes)
+        return self.memory.shortfall is None and self.memory.blocks >= one.blocks + doubt
+
+    @property
+    def starts_safely(self) -> bool:
+        return self.starts and self.memory.blocks >= self.one_request.blocks_with_margin
 
     @property
     def holds(self) -> bool:
@@ -103,9 +115,7 @@ def attempt(problem: Problem, layout: Layout, length: int) -> Trial:
     most_sequences = max(1, requests, int(memory.blocks * _SEQUENCES_PER_BLOCK) // 8 * 8, min(8, memory.blocks // 2))
     if memory.needs_a_block_per_sequence and not problem.pins.max_num_seqs and engine.sequences > most_sequences:
         memory = estimate_memory(replace(memory.engine, max_num_seqs=most_sequences))
-    one = problem.load_of(memory, 1, length)
-    starts_safely = memory.shortfall is None and memory.blocks >= one.blocks_with_margin
-    return Trial(layout, memory, problem.load(memory), starts_safely)
+    return Trial(layout, memory, problem.load(memory), problem.load_of(memory, 1, length))
 
 
 def _engine(problem: Problem, layout: Layout, length: int) -> Engine:

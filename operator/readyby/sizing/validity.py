@@ -21,25 +21,12 @@ class Objection:
 
 
 def layout_objection(engine: Engine) -> Objection | None:
-    objections = list(_layout_objections(engine))
-    return next((objection for objection in objections if objection.is_certain), next(iter(objections), None))
+    return _strongest(list(_layout_objections(engine)))
 
 
 def gpu_objection(engine: Engine) -> Objection | None:
     """Why no layout on this GPU can run."""
-    gpu = engine.gpu
-    if gpu.is_before(7, 5) and engine.release >= (0, 20):
-        problem = "images of vLLM 0.20 and later are built with CUDA 13, which dropped Volta GPUs: name an older one"
-        return Objection(problem, "spec.engine.image", is_certain=False)
-    if gpu.is_before(8, 0) and engine.dtype == "bfloat16":
-        return Objection(f"{gpu.name} has no bfloat16: use auto or float16", "spec.model.dtype")
-    if engine.shape.overflows_float16 and engine.dtype in ("float16", "half"):
-        return Objection("vLLM refuses float16 for this model, which overflows in it: use auto", "spec.model.dtype")
-    if gpu.is_before(8, 0) and engine.has_fp8_kv_cache and not engine.is_v0:
-        return Objection(f"{gpu.name} cannot keep an FP8 KV cache: use auto, or a newer GPU", "spec.model.kvCacheDtype")
-    if gpu.is_before(9, 0) and any(isinstance(x, LatentCache) and x.index_elements for x in engine.shape.caches):
-        return Objection(f"{gpu.name} has no kernel for sparse attention: use Hopper or Blackwell", "spec.gpu.type")
-    return _format_objection(engine)
+    return _strongest([*_gpu_objections(engine), *_format_objections(engine)])
 
 
 def missing_flags(engine: Engine) -> list[str]:
@@ -53,19 +40,36 @@ def missing_flags(engine: Engine) -> list[str]:
     return [flag for flag, is_missing in needs.items() if is_missing]
 
 
-def _format_objection(engine: Engine) -> Objection | None:
+def _strongest(objections: list[Objection]) -> Objection | None:
+    return max(objections, key=lambda objection: objection.is_certain, default=None)
+
+
+def _gpu_objections(engine: Engine) -> Iterator[Objection]:
     gpu = engine.gpu
+    if gpu.is_before(7, 5) and engine.release >= (0, 20):
+        problem = "images of vLLM 0.20 and later are built with CUDA 13, which dropped Volta GPUs: name an older one"
+        yield Objection(problem, "spec.engine.image", is_certain=False)
+    if gpu.is_before(8, 0) and engine.dtype == "bfloat16":
+        yield Objection(f"{gpu.name} has no bfloat16: use auto or float16", "spec.model.dtype")
+    if engine.shape.overflows_float16 and engine.dtype in ("float16", "half"):
+        yield Objection("vLLM refuses float16 for this model, which overflows in it: use auto", "spec.model.dtype")
+    if gpu.is_before(8, 0) and engine.has_fp8_kv_cache and not engine.is_v0:
+        yield Objection(f"{gpu.name} cannot keep an FP8 KV cache: use auto, or a newer GPU", "spec.model.kvCacheDtype")
+    if gpu.is_before(9, 0) and any(isinstance(x, LatentCache) and x.index_elements for x in engine.shape.caches):
+        yield Objection("this GPU has no kernel for sparse attention: use Hopper or Blackwell", "spec.gpu.type")
+
+
+def _format_objections(engine: Engine) -> Iterator[Objection]:
     for kind in sorted(stored.kind for stored in engine.shape.formats):
-        if gpu.is_before(*_LEAST_CAPABILITY.get(kind, (0, 0))):
-            problem = f"{gpu.name} has no kernel for {kind.upper()} weights: use a newer GPU or another checkpoint"
-            return Objection(problem, "spec.gpu.type")
-        if kind == "int8" and gpu.is_generation(10, 12):
-            problem = f"{gpu.name} has no kernel for INT8 activations: use an FP8 checkpoint"
-            return Objection(problem, "spec.gpu.type", is_certain=False)
+        if engine.gpu.is_before(*_LEAST_CAPABILITY.get(kind, (0, 0))):
+            problem = f"this GPU has no kernel for {kind.upper()} weights: use a newer one, or another checkpoint"
+            yield Objection(problem, "spec.gpu.type")
+        if kind == "int8" and engine.gpu.is_generation(10, 12):
+            problem = "Blackwell has no kernel for INT8 activations: use an FP8 checkpoint"
+            yield Objection(problem, "spec.gpu.type", is_certain=False)
         if kind == "bitsandbytes" and engine.release >= (0, 28):
             problem = "bitsandbytes is not built into vLLM 0.28 and later: the image needs its plugin"
-            return Objection(problem, "spec.engine.image", is_certain=False)
-    return None
+            yield Objection(problem, "spec.engine.image", is_certain=False)
 
 
 def _layout_objections(engine: Engine) -> Iterator[Objection]:

@@ -41,7 +41,7 @@ def why_not(problem: Problem, trial: Trial) -> str:
         case Shortfall.STATE_BLOCKS:
             return f"{engine.sequences:,} sequences need a block of state each, and the cache has {memory.blocks:,}"
     is_one = not trial.starts_safely and not problem.is_required
-    return _lacks_cache(problem, trial, problem.load_of(memory, 1, engine.max_model_len) if is_one else trial.load)
+    return _lacks_cache(problem, trial, trial.one_request if is_one else trial.load)
 
 
 def does_not_fit(problem: Problem, trial: Trial, ways: Sequence[WayOut] | None) -> str:
