@@ -17,7 +17,7 @@ from sandbox.tools import REPOSITORY
 
 _EXAMPLE = "examples/llmdeployment.yaml"
 _NAME, _NAMESPACE = "assistant", "default"
-_PATIENCE = timedelta(seconds=90)  # for the fleet to shrink once the traffic has gone
+_PATIENCE = timedelta(seconds=70)  # for the fleet to shrink once the traffic has gone
 _RECENT_SECONDS = 5
 _INTRODUCTION = f"""\
 Real: etcd, the API server, controller manager and scheduler, Prometheus and the operator.
@@ -68,7 +68,8 @@ async def _watch(sandbox: Sandbox, script: Script, table: DemoTable, url: str, m
                 table.add(moments[-1])
                 if moments[-1].ready and traffic is None:
                     traffic = asyncio.create_task(_send_traffic(load, script))
-                if all(promise.evidence for promise in promises(script, moments)):
+                is_back_to_night = moments[-1].requested <= moments[0].requested + 1
+                if is_back_to_night and all(promise.evidence for promise in promises(script, moments)):
                     break
                 await next_look
         finally:

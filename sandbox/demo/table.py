@@ -29,7 +29,7 @@ class DemoTable:
         last = self._last
         if last is None:
             self._print([*_COLUMNS, "why"], "bold underline")
-        decided = last is None or (last.requested, last.reason) != (moment.requested, moment.reason)
+        decided = last is None or last.requested != moment.requested
         if last and not decided and not self._is_due(last, moment):
             return
         self._last = moment

@@ -22,6 +22,8 @@ from readyby.scaling.decide import Decision
 _FIGURES_EVERY_SECONDS = 60
 _CHECKPOINT_EVERY_SECONDS = 300
 _STATUS_WORDS = {True: "True", False: "False", None: "Unknown"}
+# Under a steady load these take turns at explaining the same count.
+_TAKING_TURNS = (Reason.DEMAND, Reason.FORECAST, Reason.HOLDING)
 # Their messages carry live figures.
 _RESTLESS_CONDITIONS = (ConditionType.METRICS_AVAILABLE, ConditionType.SCALING_LIMITED)
 
@@ -74,7 +76,7 @@ def is_worth_writing(new: Status, written: Status, seconds_since_write: float) -
 
 def _news(status: Status) -> Iterator[Any]:
     yield from (value for field, value in status if field not in ("conditions", "decision", "measured", "learned"))
-    yield status.decision and status.decision.reason
+    yield status.decision and status.decision.reason not in _TAKING_TURNS and status.decision.reason
     yield status.measured and status.measured.warm_up_seconds
     for condition in status.conditions or ():
         yield condition.type, condition.status, condition.reason
