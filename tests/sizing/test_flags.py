@@ -20,6 +20,7 @@ def with_flags(*arguments, **more):
         (["-qfp8"], "spec.model.quantization"),
         (["--max-model-len 4096"], "spec.model.maxModelLen"),
         (["--enforce-eager", "--gpu-mem=0.5"], "spec.sizing.gpuMemoryUtilization"),
+        (["--device-memory-utilization", "0.5"], "spec.sizing.gpuMemoryUtilization"),
         (["--served-model-name", "a"], "spec.model.servedNames"),
         (["--revision", "v2"], "spec.model.revision"),
         (["--shutdown-timeout=5"], "spec.engine.drainSeconds"),

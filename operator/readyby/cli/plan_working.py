@@ -94,7 +94,7 @@ def _sum(memory: Memory) -> list[Text]:
             f"{shape.parameters / 1e9:,.1f} billion parameters in {stored}, on {counted(engine.gpus, 'GPU')}",
         ),
         ("- activations", overhead.activations, batch),
-        ("- buffers", overhead.buffers, "libraries" + " and communication" * (engine.tensor_parallel_size > 1)),
+        ("- buffers", overhead.buffers, "for libraries and sampling" + ", and between GPUs" * (engine.gpus > 1)),
         ("- CUDA graphs", overhead.graphs, ""),
         ("= KV cache", memory.kv_cache_bytes, stage),
     ]

@@ -25,6 +25,7 @@ MANAGED: Mapping[str, str] = {
             "--tensor-parallel-size": "sizing.tensorParallelSize",
             "--pipeline-parallel-size": "sizing.pipelineParallelSize",
             "--gpu-memory-utilization": "sizing.gpuMemoryUtilization",
+            "--device-memory-utilization": "sizing.gpuMemoryUtilization",
             "--max-num-seqs": "sizing.maxNumSeqs",
             "--max-num-batched-tokens": "sizing.maxNumBatchedTokens",
             "--shutdown-timeout": "engine.drainSeconds",

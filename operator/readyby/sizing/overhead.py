@@ -7,7 +7,7 @@ fitted to real start-ups, and `make bench-sizing` refits and scores them.
 from dataclasses import dataclass
 
 from readyby.sizing.engine import Engine
-from readyby.sizing.shape import Role, Split
+from readyby.sizing.shape import LatentCache, Role, Split
 from readyby.sizing.units import GIB, MIB
 from readyby.sizing.weights import shard
 
@@ -35,6 +35,7 @@ _KERNEL_SAMPLER_BYTES = 14
 _GREEDY_SAMPLER_BYTES = 4
 # The second runner keeps an int32 count of every token for every sequence, for penalties.
 _TOKEN_COUNT_BYTES = 4
+_LATENT_CHUNK_TOKENS = 65536
 # Outside the budget. From "Free memory on device" in public logs, except NCCL over a fast link, which is chosen.
 _CONTEXT_BYTES = 560 * MIB
 _SMALL_GPU_CONTEXT_BYTES = 300 * MIB
@@ -122,7 +123,7 @@ def _peak_activation_bytes(engine: Engine) -> int:
     """The largest of the encoder, the widest layer and the sampler, which never run at once."""
     hidden = engine.shape.hidden_size
     batch_bytes = engine.batched_tokens * engine.element_bytes
-    layer = batch_bytes * (3 * _feed_forward_width(engine) + 4 * hidden)
+    layer = max(batch_bytes * 3 * _feed_forward_width(engine), _latent_context_bytes(engine)) + batch_bytes * 4 * hidden
     sampler = _sampler_bytes(engine) * engine.sequences * engine.shape.vocabulary + batch_bytes * hidden
     workspace = batch_bytes * _expert_workspace_width(engine)
     # From 0.13 the experts' workspace is kept, not freed.
@@ -140,6 +141,13 @@ def _encoder_bytes(engine: Engine) -> int:
         for tower in engine.shape.towers
     )
     return max(elements) * engine.element_bytes if engine.has_towers else 0
+
+
+def _latent_context_bytes(engine: Engine) -> int:
+    """Latent attention expands a prompt's earlier context a chunk at a time."""
+    widths = (cache.expanded_elements for cache in engine.shape.caches if isinstance(cache, LatentCache))
+    tokens = min(max(8 * engine.max_model_len, 64 * engine.sequences), _LATENT_CHUNK_TOKENS)
+    return tokens * max(widths, default=0) // engine.tensor_parallel_size * engine.element_bytes
 
 
 def _sampler_bytes(engine: Engine) -> int:

@@ -63,6 +63,7 @@ class LatentCache:
 
     elements: int
     rope_elements: int
+    expanded_elements: int  # the keys and values of all heads, to which a prompt's context is expanded
     index_elements: int = 0  # DeepSeek's sparse attention also keeps a key for its indexer
 
 

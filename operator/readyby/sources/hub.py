@@ -163,7 +163,7 @@ def _download(url: str, token: str, deadline: float) -> _Answer:
     import requests  # only here, since `readyby plan` on a local config should not wait for it
 
     def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
-        # As `auth`, this also keeps the operator's own .netrc out of a tenant's request.
+        # As `auth`, this is dropped on a redirect to another host, and is not overridden by a .netrc.
         if token:
             request.headers["Authorization"] = f"Bearer {token}"
         return request

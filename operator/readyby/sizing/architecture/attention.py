@@ -64,4 +64,4 @@ def latent_attention(config: Config, hidden: int) -> Part:
     must_divide = ((heads, "attention heads"),)
     if config.text("model_type") == "minicpm3":  # vLLM expands its latent vectors and caches them as ordinary heads
         return Part(tuple(tensors), KvCache(heads, 2 * (plain + rope)), must_divide)
-    return Part(tuple(tensors), LatentCache(latent + rope, rope, index), must_divide)
+    return Part(tuple(tensors), LatentCache(latent + rope, rope, heads * (plain + value), index), must_divide)
