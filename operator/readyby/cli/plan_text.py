@@ -74,7 +74,8 @@ def _item(item: PlanItem, at: datetime) -> Iterator[str | Text]:
     if item.schedule and spec.scaling:
         yield from _schedule(item.schedule, item.gpus_per_replica)
         if week := drawn_week(item, at):
-            yield from ("", Text(week[0], "bold"), *(Text(f"  {line}") for line in week[1:]))
+            yield from ("", Text(week[0], "bold"))
+            yield from (Text(f"  {line}") for line in week[1:])
     elif item.schedule and item.gpus_per_replica:
         hours = item.schedule.replica_hours_per_month * item.gpus_per_replica
         yield from ("", f"One replica, always on, is {hours:,.0f} GPU-hours a month.")

@@ -10,6 +10,7 @@ from readyby.sizing.memory import Memory, estimate_memory
 from readyby.sizing.problem import Load, Problem
 from readyby.sizing.units import MIB, divide_up, round_up
 from readyby.sizing.validity import Objection, layout_objection
+from readyby.sizing.weights import stage_weights_bytes
 
 # Beyond this, a pipeline is too slow and fragile to propose. A pin can still ask for one.
 MOST_NODES = 8
@@ -69,6 +70,7 @@ class Outcome:
 def search(problem: Problem) -> Outcome:
     """Raises SpecError."""
     lengths = problem.lengths()
+    fewest_gpus = _fewest_gpus_for_weights(problem)
     tried: dict[Layout, Trial] = {}
     refused: list[tuple[Layout, Objection]] = []
     for _, same_nodes in itertools.groupby(layouts(problem), lambda layout: layout.nodes):
@@ -79,6 +81,7 @@ def search(problem: Problem) -> Outcome:
                 refused.append((layout, objection))
             else:
                 valid.append(layout)
+        valid = _worth_trying(valid, fewest_gpus)
         for length in lengths:
             if chosen := _best(problem, valid, length, tried):
                 return Outcome(chosen, tuple(tried.values()), tuple(refused))
@@ -120,6 +123,17 @@ def attempt(problem: Problem, layout: Layout, length: int) -> Trial:
 
 def _engine(problem: Problem, layout: Layout, length: int) -> Engine:
     return problem.engine(layout.tensor_parallel_size, layout.pipeline_parallel_size, length)
+
+
+def _fewest_gpus_for_weights(problem: Problem) -> float:
+    if problem.options.offloaded_gib:
+        return 0
+    return stage_weights_bytes(problem.engine(1, 1, 1))[0] / max(1, problem.hardware.gpu.memory_bytes)
+
+
+def _worth_trying(valid: list[Layout], fewest_gpus: float) -> list[Layout]:
+    """Of the layouts too small for the weights alone, only the plainest are worked out, to show why they fail."""
+    return [x for x in valid if x.gpus >= fewest_gpus or x.pipeline_parallel_size == 1 or x == valid[0]]
 
 
 def _all_layouts(widest: int, per_node: int, most_nodes: int) -> Iterator[Layout]:
