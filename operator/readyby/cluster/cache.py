@@ -61,9 +61,13 @@ class Cache:
     async def run(self) -> None:
         await asyncio.gather(*(informer.run() for informer in self._informers))
 
-    async def synced(self) -> None:
+    async def synced(self, namespace: str | None) -> None:
         for informer in self._informers:
-            await informer.synced.wait()
+            await informer.listed(namespace)
+
+    def is_current(self, namespace: str) -> bool:
+        """False while the pods or the Deployments cannot be watched."""
+        return self._pods.is_current(namespace) and self._children[kinds.DEPLOYMENT].is_current(namespace)
 
     def children(self, owner: Key) -> dict[Ref, Live]:
         """Everything that carries the owner's label, whoever owns it."""

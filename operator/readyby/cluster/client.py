@@ -7,26 +7,34 @@ than the requests do.
 import asyncio
 import json
 import os
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 import yaml
+from aiohttp.http_exceptions import HttpProcessingError
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
 
 from readyby import __version__
 from readyby.api.errors import InputError
 from readyby.api.names import FIELD_MANAGER
-from readyby.cluster.kinds import Kind, Ref
+from readyby.cluster.kinds import LLM_DEPLOYMENT, Kind, Ref
 
 Object = dict[str, Any]
 
 # The server ends each watch after this, so a connection that was dropped silently is noticed soon after.
 WATCH_SECONDS = 25
 _REQUEST_SECONDS = 15
+_PATIENCE_SECONDS = 30  # for a request with its wait for a slot and its retries, so that a pass always ends
+_THROTTLED_TRIES = 3
+_LONGEST_RETRY_AFTER_SECONDS = 8
+_CREDENTIALS_PAUSE_SECONDS = 2  # reading them may run a plugin
+_JSON = "application/json"
+_METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
 _PAGE_SIZE = 500
 _CONCURRENT_REQUESTS = 16
 
@@ -34,10 +42,16 @@ _CONCURRENT_REQUESTS = 16
 class ApiError(Exception):
     """`status` is the HTTP status, or 0 when the server gave no answer."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after_seconds: int = 1) -> None:
         super().__init__(message)
         self.status = status
         self.message = message
+        self.retry_after_seconds = retry_after_seconds
+
+    @property
+    def is_gone(self) -> bool:
+        """The object is not there. A 404 can also mean that its whole kind is not served, perhaps for a moment."""
+        return self.status == 404 and '" not found' in self.message
 
     @property
     def is_rejection(self) -> bool:
@@ -66,19 +80,25 @@ class Client:
         self._api = ApiClient(configuration)
         self._api.user_agent = f"{FIELD_MANAGER}/{__version__}"
         self._slots = asyncio.Semaphore(_CONCURRENT_REQUESTS)
+        self._renewed_at = time.monotonic()
 
     async def close(self) -> None:
         await self._api.close()
 
-    def use_credentials(self, configuration: Any) -> None:
-        """Takes a renewed bearer token."""
-        self._api.configuration.api_key = configuration.api_key
+    async def renew_credentials(self) -> Any:
+        """Reads the bearer token anew, or keeps the old one if it cannot. Returns the configuration."""
+        if time.monotonic() - self._renewed_at >= _CREDENTIALS_PAUSE_SECONDS:
+            self._renewed_at = time.monotonic()
+            with suppress(InputError):
+                self._api.configuration.api_key = (await load_configuration()).api_key
+        return self._api.configuration
 
     async def get(self, ref: Ref, subresource: str = "") -> Object | None:
         try:
             return await self._request("GET", _path(ref, subresource))
         except ApiError as error:
-            if error.status == 404:
+            # Our own kind, if it is not served just now, must not pass for the user's deletion of an object.
+            if error.is_gone or (error.status == 404 and ref.kind is not LLM_DEPLOYMENT):
                 return None
             raise
 
@@ -105,10 +125,14 @@ class Client:
             if error.status not in (404, 409):  # gone already, or the name is now another object's
                 raise
 
-    async def pages(self, kind: Kind, namespace: str | None, selectors: dict[str, str]) -> AsyncGenerator[Object, None]:
+    async def pages(
+        self, kind: Kind, namespace: str | None, selectors: dict[str, str], *, metadata_only: bool = False
+    ) -> AsyncGenerator[Object, None]:
         query = selectors | {"limit": str(_PAGE_SIZE)}
         while True:
-            page = await self._request("GET", kind.path(namespace), query)
+            page = await self._request(
+                "GET", kind.path(namespace), query, accept=_METADATA_LIST if metadata_only else _JSON
+            )
             yield page
             if not page["metadata"].get("continue"):
                 return
@@ -138,12 +162,25 @@ class Client:
         path: str,
         query: dict[str, str] | None = None,
         body: Any = None,
-        content_type: str = "application/json",
+        content_type: str = _JSON,
+        accept: str = _JSON,
     ) -> Object:
-        with _as_api_errors():
-            async with self._slots, await self._send(method, path, query, _REQUEST_SECONDS, body, content_type) as sent:
+        async def ask() -> Object:
+            async with await self._send(method, path, query, _REQUEST_SECONDS, body, content_type, accept) as sent:
                 answer: Object = json.loads(await sent.read())
                 return answer
+
+        with _as_api_errors():
+            # The slot is kept through a pause, so that the whole operator slows down when it is asked to.
+            async with asyncio.timeout(_PATIENCE_SECONDS), self._slots:
+                for _ in range(_THROTTLED_TRIES - 1):
+                    try:
+                        return await ask()
+                    except ApiError as error:
+                        if error.status != 429:
+                            raise
+                        await asyncio.sleep(min(error.retry_after_seconds, _LONGEST_RETRY_AFTER_SECONDS))
+                return await ask()
 
     async def _send(
         self,
@@ -152,19 +189,26 @@ class Client:
         query: dict[str, str] | None,
         timeout_seconds: float,
         body: Any = None,
-        content_type: str = "application/json",
+        content_type: str = _JSON,
+        accept: str = _JSON,
     ) -> aiohttp.ClientResponse:
         if method != "GET" and not self._may_write():
             raise ApiError(0, "this replica is no longer the leader")
-        headers = {"Accept": "application/json", "Content-Type": content_type}
+        headers = {"Accept": accept, "Content-Type": content_type}
         _, url, headers, _, _ = await self._api.param_serialize(
             method, path, query_params=list((query or {}).items()), header_params=headers, auth_settings=["BearerToken"]
         )
         sent = await self._api.call_api(method, url, headers, body, _request_timeout=timeout_seconds)
         response: aiohttp.ClientResponse = sent.response
-        if response.status >= 400:
-            raise ApiError(response.status, _message_of(await response.text(errors="replace")))
-        return response
+        if response.status < 400:
+            return response
+        message, retry_after = (
+            _message_of(await response.text(errors="replace")),
+            response.headers.get("Retry-After", ""),
+        )
+        if response.status == 401:
+            await self.renew_credentials()
+        raise ApiError(response.status, message, int(retry_after) if retry_after.isdecimal() else 1)
 
 
 def _path(ref: Ref, subresource: str) -> str:
@@ -182,5 +226,5 @@ def _message_of(answer: str) -> str:
 def _as_api_errors() -> Iterator[None]:
     try:
         yield
-    except (aiohttp.ClientError, OSError, ValueError) as error:
+    except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
         raise ApiError(0, f"no answer from the API server: {str(error) or type(error).__name__}") from None

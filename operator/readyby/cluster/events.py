@@ -12,6 +12,7 @@ from readyby.cluster.kinds import Ref
 
 # The API server drops events after an hour, so a problem that lasts is said again before then.
 _REPEAT_SECONDS = 50 * 60
+_RETRY_SECONDS = 60
 _MAX_MESSAGE_CHARACTERS = 1024
 _log = logging.getLogger(__name__)
 
@@ -33,14 +34,15 @@ class Events:
         for key, message in standing.items():
             if key not in self._warned_at:
                 self._warned_at[key] = now
-                await self._post("Warning", key[0], message)
+                if not await self._post("Warning", key[0], message):
+                    self._warned_at[key] = now - _REPEAT_SECONDS + _RETRY_SECONDS
 
     @staticmethod
     def _quiet_seconds(still_standing: bool) -> float:
         # A problem that comes and goes, like a crash loop, is not news each time.
         return _REPEAT_SECONDS if still_standing else _REPEAT_SECONDS / 10
 
-    async def _post(self, severity: str, reason: Reason, message: str) -> None:
+    async def _post(self, severity: str, reason: Reason, message: str) -> bool:
         subject = self._subject
         fields = {"namespace": subject.namespace, "llmdeployment": subject.name, "reason": str(reason)}
         _log.log(logging.WARNING if severity == "Warning" else logging.INFO, "%s", message, extra=fields)
@@ -69,3 +71,5 @@ class Events:
             await self._client.create(Ref(kinds.EVENT, subject.namespace, name), event)
         except ApiError as error:  # status says the same, so a lost event must not stop the pass
             _log.warning("cannot post an event: %s", error, extra=fields)
+            return False
+        return True

@@ -5,6 +5,7 @@ kopf watches the LLMDeployments. It filters labels in the client, so it would be
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ Key = tuple[str, str]  # a namespace and a name
 _Kept = TypeVar("_Kept")
 
 _FIRST_RETRY_SECONDS = 0.5
-_LAST_RETRY_SECONDS = 10
+_LAST_RETRY_SECONDS = 8
 _log = logging.getLogger(__name__)
 
 
@@ -47,21 +48,43 @@ class Informer(Generic[_Kept]):
         self._on_error = on_error
         self._entries: dict[Key, _Entry[_Kept]] = {}
         self._groups: defaultdict[Key, dict[str, _Kept]] = defaultdict(dict)
-        self._unlisted = set(watched.namespaces)
+        self._listed = {namespace: asyncio.Event() for namespace in watched.namespaces}
         self.synced = asyncio.Event()
-        self.error: ApiError | None = None
+        self._errors: dict[str | None, ApiError] = {}  # by namespace, until its watch works again
+        self._said: dict[str | None, str] = {}
+        self._followed_to: dict[str | None, int] = {}
+
+    @property
+    def error(self) -> ApiError | None:
+        """Why the copy may be out of date."""
+        return next(iter(self._errors.values()), None)
+
+    def is_current(self, namespace: str) -> bool:
+        return not self._errors.keys() & {None, namespace}
+
+    async def listed(self, namespace: str | None) -> None:
+        await self._listed[None if None in self._listed else namespace].wait()
 
     def group(self, key: Key) -> dict[str, _Kept]:
         """The group's objects, by name."""
         return self._groups.get(key, {})
 
     def put(self, body: Object) -> None:
-        """Also takes the answer to our own write, so that the next pass does not act on the copy from before it."""
+        """Takes the answer to our own write, so that the next pass does not act on the copy from before it."""
+        # If the watch was quicker than the answer, it may already have shown the object's deletion.
+        if _version_of(body) > self._followed_to.get(None, self._followed_to.get(_key_of(body)[0], 0)):
+            self._put(body)
+
+    def _put(self, body: Object) -> None:
         key, version = _key_of(body), _version_of(body)
         old = self._entries.get(key)
         if old and old.version >= version:
             return
-        new = self._entries[key] = _Entry(self._watched.group_of(body), version, self._watched.keep(body))
+        try:
+            new = self._entries[key] = _Entry(self._watched.group_of(body), version, self._watched.keep(body))
+        except Exception:  # one tenant's odd object must not stop the operator for all
+            _log.exception("cannot read %s %s/%s", self._watched.kind.name, *key)
+            return
         if old and old.group != new.group:
             self._leave(old.group, key[1])
         self._groups[new.group][key[1]] = new.kept
@@ -75,19 +98,22 @@ class Informer(Generic[_Kept]):
         version, retry_seconds = None, _FIRST_RETRY_SECONDS
         while True:
             try:
+                began = time.monotonic()
                 version = await self._watch(namespace, version or await self._list(namespace))
                 retry_seconds = _FIRST_RETRY_SECONDS
+                self._said.pop(namespace, None)
+                await asyncio.sleep(began + retry_seconds - time.monotonic())  # a proxy may end each watch at once
             except ApiError as error:
                 version = None
                 if error.status != 410:  # an expired version is routine
-                    self._report(error)
+                    self._report(namespace, error)
                 await asyncio.sleep(retry_seconds)
                 retry_seconds = min(2 * retry_seconds, _LAST_RETRY_SECONDS)
 
-    def _report(self, error: ApiError) -> None:
-        if self.error is None or self.error.message != error.message:
+    def _report(self, namespace: str | None, error: ApiError) -> None:
+        if self._said.get(namespace) != error.message:
             _log.warning("cannot watch %s: %s", self._watched.kind.plural, error)
-        self.error = error
+        self._errors[namespace], self._said[namespace] = error, error.message
         self._on_error()
 
     async def _list(self, namespace: str | None) -> str:
@@ -97,12 +123,13 @@ class Informer(Generic[_Kept]):
             for body in page["items"]:
                 missing.pop(_key_of(body), None)
                 self._forget_if_from_the_future(body, page)
-                self.put(body)
+                self._put(body)
         for key, entry in missing.items():
             self._remove(key, entry.version)
-        self.error = None
-        self._unlisted.discard(namespace)
-        if not self._unlisted:
+        self._errors.pop(namespace, None)
+        self._followed_to[namespace] = _version_of(page)
+        self._listed[namespace].set()
+        if all(listed.is_set() for listed in self._listed.values()):
             self.synced.set()
         return str(page["metadata"]["resourceVersion"])
 
@@ -115,10 +142,11 @@ class Informer(Generic[_Kept]):
     async def _watch(self, namespace: str | None, version: str) -> str:
         async for event, body in self._client.watch(self._watched.kind, namespace, self._watched.selectors, version):
             version = body["metadata"]["resourceVersion"]
+            self._followed_to[namespace] = int(version)
             if event == "DELETED":
                 self._remove(_key_of(body), _version_of(body))
             elif event != "BOOKMARK":
-                self.put(body)
+                self._put(body)
         return version
 
     def _remove(self, key: Key, version: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from readyby.api.finding import Finding
 
 _FIRST_PAUSE_SECONDS = {True: 1, False: 5}  # by whether the failure is passing
-_LONGEST_PAUSE_SECONDS = {True: 60, False: 300}
+_LONGEST_PAUSE_SECONDS = {True: 15, False: 300}  # the first is how late a count can be after an outage
 
 
 class Backoff:

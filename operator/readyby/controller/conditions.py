@@ -97,7 +97,7 @@ def _metrics_available(report: Report) -> tuple[bool | None, Finding]:
     health, unheard, serving = report.count.decision.metrics, report.count.unheard, report.workload.replicas.serving
     if report.prometheus_failure:
         return False, Finding(report.prometheus_failure.reason, report.prometheus_failure.message)
-    if health.reason in (Reason.NOT_CONFIGURED, Reason.PROMETHEUS_UNAVAILABLE):
+    if health.reason in (Reason.NOT_CONFIGURED, Reason.PROMETHEUS_UNAVAILABLE, Reason.API_UNAVAILABLE):
         return False, Finding(health.reason, health.message, passing=True)
     if not serving:
         return None, Finding(Reason.NO_READY_REPLICAS, "Prometheus answers, and no replica is ready", passing=True)

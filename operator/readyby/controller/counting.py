@@ -1,16 +1,19 @@
 """Shows the scaler what there is to see, and writes its count through /scale."""
 
+import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from readyby.api.finding import Finding
 from readyby.api.reasons import Reason
+from readyby.api.status import Status
 from readyby.cluster.client import ApiError
 from readyby.cluster.events import Events
 from readyby.cluster.kinds import Ref
 from readyby.controller.backoff import Backoff
 from readyby.controller.context import Context
+from readyby.controller.doubts import Doubts
 from readyby.controller.workload import Workload
 from readyby.lifecycle.contention import Contention
 from readyby.lifecycle.live import Live
@@ -20,6 +23,8 @@ from readyby.scaling.decide import Decision, decide
 from readyby.scaling.memory import Memory
 from readyby.scaling.observation import EngineSample, Observation
 from readyby.scaling.policy import Policy
+
+_WRITE_SHOWN_WITHIN_SECONDS = 60  # after that the watch is believed: versions go back when etcd is restored
 
 
 @dataclass(frozen=True)
@@ -32,15 +37,20 @@ class Count:
 
 
 class Counter:
-    def __init__(self, context: Context, events: Events, learned: dict[str, Any] | None) -> None:
+    def __init__(
+        self, context: Context, events: Events, stored: Status, is_spec_current: Callable[[], Awaitable[bool]]
+    ) -> None:
         self._context = context
         self._events = events
-        self._memory = Memory.from_status(learned)
+        self._memory = Memory.from_status(stored.learned)
+        self._stored_count = stored.desired_replicas
+        self._doubts = Doubts(context, is_spec_current)
         self._starts = StartTimer()
         self._contention = Contention()
         self._backoff = Backoff()
         self._watching: tuple[str, bool] | None = None  # which workload, and whether only to advise
         self._written: tuple[int, int] | None = None  # the workload's version after our last write, and the count
+        self._written_at = 0.0
         self._advised: int | None = None
 
     def forget_rivals(self) -> None:
@@ -52,7 +62,7 @@ class Counter:
     async def step(self, policy: Policy, workload: Workload, now: datetime) -> Count:
         ref, live = workload.ref, workload.live
         assert ref and live
-        if self._watching != (live.uid, policy.advisory):
+        if self._doubts.has_clock_stepped(now) or self._watching != (live.uid, policy.advisory):
             self._begin_watching(live, policy)
         requested = self._requested(live)
         samples = self._samples(policy, workload, ref.namespace)
@@ -63,7 +73,7 @@ class Counter:
         if policy.advisory:
             await self._advise(decision)
         elif not (obstacle := self._rival(ref, live, requested, now)) and decision.replicas != requested:
-            obstacle = await self._write(ref, requested, decision)
+            obstacle = await self._write(ref, live, requested, decision)
             requested = requested if obstacle else decision.replicas
         heard = {sample.pod: sample for sample in samples or ()}
         reported = (heard[pod.name].kv_cache_tokens for pod in workload.replicas.current if pod.name in heard)
@@ -74,12 +84,19 @@ class Counter:
         """As after a restart: what was learned stays, and the count that is found is kept until the load is known."""
         self._watching = (live.uid, policy.advisory)
         self._memory = Memory.from_status(self._memory.to_status())
+        if self._stored_count is not None and self._stored_count < live.requested_replicas and not policy.advisory:
+            # The last operator raised the count and was gone before it stored why.
+            self._memory = self._memory._replace(justified_replicas=None)
+        self._stored_count = None
         self._written = None
         self.forget_rivals()
 
+    def _is_behind_our_write(self, live: Live) -> bool:
+        is_recent = time.monotonic() - self._written_at < _WRITE_SHOWN_WITHIN_SECONDS
+        return self._written is not None and is_recent and live.version < self._written[0]
+
     def _requested(self, live: Live) -> int:
-        is_behind_our_write = self._written is not None and live.version < self._written[0]
-        return self._written[1] if self._written and is_behind_our_write else live.requested_replicas
+        return self._written[1] if self._written and self._is_behind_our_write(live) else live.requested_replicas
 
     def _samples(self, policy: Policy, workload: Workload, namespace: str) -> tuple[EngineSample, ...] | None:
         scrapes = self._context.poller.scrapes
@@ -91,6 +108,7 @@ class Counter:
     def _observe(
         self, workload: Workload, requested: int, samples: tuple[EngineSample, ...] | None, now: datetime
     ) -> Observation:
+        assert workload.live is not None
         replicas = workload.replicas
         ready = len(replicas.serving)
         if workload.is_new:
@@ -104,6 +122,9 @@ class Counter:
             starts=self._starts.finished(replicas.pods, now),
             metrics_configured=self._context.poller.is_configured,
             samples=samples,
+            pods_known=self._doubts.are_pods_known(
+                workload, is_behind_our_write=self._is_behind_our_write(workload.live)
+            ),
         )
 
     def _rival(self, ref: Ref, live: Live, requested: int, now: datetime) -> Finding | None:
@@ -116,10 +137,14 @@ class Counter:
             )
         return self._contention.rival(requested, live.count_writers, now)
 
-    async def _write(self, ref: Ref, requested: int, decision: Decision) -> Finding | None:
+    async def _write(self, ref: Ref, live: Live, requested: int, decision: Decision) -> Finding | None:
         if not self._backoff.is_due(decision.replicas):
             return self._backoff.failure(decision.replicas)
         try:
+            # A workload with no status was only just created, and has no pod to lose.
+            may_lose_pods = decision.replicas < requested and live.body.get("status")
+            if may_lose_pods and (objection := await self._doubts.objection_to_lowering(ref, live)):
+                return objection
             scale = await self._context.client.patch(ref, {"spec": {"replicas": decision.replicas}}, "scale")
         except ApiError as error:
             self._context.metrics.count_error("kubernetes")
@@ -128,6 +153,7 @@ class Counter:
             return failure
         self._backoff.succeeded()
         self._written = (int(scale["metadata"]["resourceVersion"]), decision.replicas)
+        self._written_at = time.monotonic()
         self._contention.wrote(decision.replicas)
         await self._events.happened(
             decision.reason, f"scaled from {requested} to {decision.replicas}: {decision.message}"

@@ -1,7 +1,7 @@
 """One reconciler, with a task of its own, for each LLMDeployment. A broken one so delays no other."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from readyby.api.scaling import Slo
 from readyby.cluster.client import Object
@@ -15,20 +15,39 @@ class Fleet:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._reconcilers: dict[Key, Reconciler] = {}
+        self._versions: dict[str, tuple[str, str]] = {}  # by UID: the namespace, and the last version seen
         self._is_stopped = False
 
     def saw(self, body: Object, *, deleted: bool) -> None:
         metadata = body["metadata"]
-        key = (metadata["namespace"], metadata["name"])
+        key, uid, version = (metadata["namespace"], metadata["name"]), metadata["uid"], metadata["resourceVersion"]
         known = self._reconcilers.get(key)
-        is_leaving = deleted or "deletionTimestamp" in metadata
-        if known and known.uid == metadata["uid"] and not is_leaving:
-            known.update(body)
+        if deleted or "deletionTimestamp" in metadata or self._is_stopped:
+            self._versions.pop(uid, None)
+            if known and known.uid == uid:
+                self._remove(key, known)
             return
-        if known and (known.uid == metadata["uid"] or not is_leaving):
+        if known and known.uid != uid:
+            # kopf keeps the order only of one object's events, so this may be a deleted namesake's.
+            if int(version) < int(self._versions[known.uid][1]):
+                return
             self._remove(key, known)
-        if not is_leaving and not self._is_stopped:
+        self._versions[uid] = (key[0], version)
+        if known and known.uid == uid:
+            known.update(body)
+        else:
             self._reconcilers[key] = Reconciler(self._context, body, on_gone=lambda gone: self._remove(key, gone))
+
+    def versions(self, namespace: str | None) -> dict[str, str]:
+        return {uid: version for uid, (its, version) in self._versions.items() if namespace in (None, its)}
+
+    def forget(self, uids: Collection[str]) -> None:
+        """For objects whose deletion the watch missed."""
+        for key, reconciler in list(self._reconcilers.items()):
+            if reconciler.uid in uids:
+                self._remove(key, reconciler)
+        for uid in uids:
+            self._versions.pop(uid, None)
 
     def wake(self, key: Key) -> None:
         if reconciler := self._reconcilers.get(key):
@@ -60,3 +79,4 @@ class Fleet:
         reconciler.stop()
         if self._reconcilers.get(key) is reconciler:
             del self._reconcilers[key]
+            self._versions.pop(reconciler.uid, None)

@@ -6,7 +6,8 @@ import logging
 import secrets
 import signal
 import socket
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
+from functools import partial
 from typing import Any
 
 from readyby import __version__
@@ -22,7 +23,7 @@ from readyby.controller.metrics import Metrics
 from readyby.controller.polling import Poller
 from readyby.controller.server import Health, serving
 from readyby.controller.settings import Settings
-from readyby.controller.watching import watch_llm_deployments
+from readyby.controller.watching import MISSING_CRD, Watcher
 from readyby.sources.models import ModelSource
 
 _RETRY_SECONDS = 2
@@ -33,8 +34,7 @@ async def run_operator(settings: Settings) -> None:
     """Returns on SIGTERM or SIGINT. Raises UnavailableError when the Lease is lost."""
     configuration = await load_configuration()
     operator = _Operator(settings, configuration)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, operator.stop)
+    operator.take_signals()
     _log.info("starting", extra={"version": __version__, "namespaces": list(settings.namespaces) or "all"})
     try:
         await operator.run()
@@ -47,6 +47,7 @@ async def run_operator(settings: Settings) -> None:
 class _Operator:
     def __init__(self, settings: Settings, configuration: Any) -> None:
         self._settings = settings
+        self._namespaces: Sequence[str | None] = settings.namespaces or [None]
         self._health = Health()
         self._metrics = metrics = Metrics()
         self._stopping = asyncio.Event()
@@ -71,7 +72,11 @@ class _Operator:
         self._fleet: Fleet = Fleet(self._context)
         metrics.export(self._fleet.samples)
 
-    def stop(self) -> None:
+    def take_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop)
+
+    def _stop(self) -> None:
         self._fleet.stop()
         self._stopping.set()
 
@@ -111,31 +116,32 @@ class _Operator:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _access_problem(self) -> str | None:
-        try:
-            for namespace in self._settings.namespaces or [None]:
-                async with contextlib.aclosing(self._client.pages(kinds.LLM_DEPLOYMENT, namespace, {})) as pages:
+        """One namespace is enough to start: another may have been deleted, and our rights in it with it."""
+        for namespace in self._namespaces:
+            try:
+                pages = self._client.pages(kinds.LLM_DEPLOYMENT, namespace, {}, metadata_only=True)
+                async with contextlib.aclosing(pages):
                     await anext(pages)
-        except ApiError as error:
-            if error.status == 404:
-                return "the CRD is not installed; run `readyby crd | kubectl apply -f -`"
-            return f"cannot list LLMDeployments: {error}"
-        return None
+                    return None
+            except ApiError as error:
+                problem = MISSING_CRD if error.status == 404 else f"cannot list LLMDeployments: {error}"
+        return problem
 
     async def _lead(self) -> None:
-        self._metrics.leader.set(1)
-        self._health.why_not_ready = lambda: "reading the cluster; the log says what cannot be watched"
-        await _until_one_ends(self._context.cache.run(), self._reconcile())
-
-    async def _reconcile(self) -> None:
         context, fleet = self._context, self._fleet
-        await context.cache.synced()
+        self._metrics.leader.set(1)
         context.poller.restart_clock()
-        self._health.why_not_ready = lambda: None
+        self._health.why_not_ready = lambda: "reading the cluster; the log says what cannot be watched"
         self._health.progressed_at = fleet.progressed_at
         await _until_one_ends(
-            context.poller.run(fleet.slos, fleet.wake_all),
-            watch_llm_deployments(fleet, self._settings.namespaces, [self._client, self._lease_client], self.stop),
+            context.cache.run(), context.poller.run(fleet.slos, fleet.wake_all), *map(self._watch, self._namespaces)
         )
+
+    async def _watch(self, namespace: str | None) -> None:
+        await self._context.cache.synced(namespace)
+        self._health.why_not_ready = lambda: None
+        count_error = partial(self._metrics.count_error, "kubernetes")
+        await Watcher(self._fleet, self._client, namespace, on_start=self.take_signals, on_error=count_error).run()
 
 
 async def _until_one_ends(*coroutines: Coroutine[Any, Any, Any]) -> None:

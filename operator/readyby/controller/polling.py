@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from readyby.api.errors import UnavailableError
 from readyby.api.finding import Finding
+from readyby.api.reasons import Reason
 from readyby.api.scaling import Slo
 from readyby.controller.metrics import Metrics
 from readyby.controller.settings import Settings
@@ -81,4 +82,10 @@ class Poller:
                 _log.warning("%s", error)
             self.scrapes, self.failure = None, Finding.of(error)
             self._metrics.count_error("prometheus")
+        except Exception as error:  # any pod can expose any series, and none may stop the operator
+            failure = Finding(Reason.PROMETHEUS_UNAVAILABLE, f"cannot read Prometheus's answer: {type(error).__name__}")
+            if self.failure != failure:
+                _log.exception("cannot read Prometheus's answer")
+            self.scrapes, self.failure = None, failure
+            self._metrics.count_error("internal")
         self._metrics.queries.inc(self._source.queries - queries_before)

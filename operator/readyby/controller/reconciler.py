@@ -47,7 +47,7 @@ class Reconciler:
 
         events = Events(context.client, self._ref, self.uid)
         self._publisher = Publisher(context.client, events, self._ref, body)
-        self._counter = Counter(context, events, self._publisher.stored.learned)
+        self._counter = Counter(context, events, self._publisher.stored, self._is_spec_current)
         self._children = Children(
             context, events, Metadata(name=self._ref.name, namespace=self._ref.namespace, uid=self.uid)
         )
@@ -55,6 +55,7 @@ class Reconciler:
         self._targeted: TargetedWorkload | None = None
 
         self._written: tuple[int, dict[str, str]] = (-1, {})  # the generation and annotations last read
+        self._written_at_start = self._written  # of the pass
         self._resource: LLMDeployment | None = None
         self._unreadable: Finding | None = None
         self._policy: tuple[LLMDeployment, Plan | None, Policy] | None = None
@@ -80,7 +81,7 @@ class Reconciler:
 
     def update(self, body: Object) -> None:
         self._publisher.saw(body)
-        written = (body["metadata"]["generation"], body["metadata"].get("annotations", {}))
+        written = _written_by_user(body)
         if written == self._written:
             return
         self._written = written
@@ -120,7 +121,7 @@ class Reconciler:
             try:
                 await self._publisher.publish(report)
             except ApiError as error:
-                if error.status == 404:  # its deletion fell into a gap of the watch
+                if error.is_gone:  # its deletion fell into a gap of the watch
                     raise ParentGoneError from None
                 raise
         except ApiError as error:
@@ -136,6 +137,7 @@ class Reconciler:
         return True
 
     async def _pass(self) -> Report:
+        self._written_at_start = self._written
         resource, generation, mistake = self._resource, self._written[0], self._unreadable
         if resource is None:
             return Report(datetime.now(UTC), generation, None, Workload(), mistake)
@@ -153,6 +155,12 @@ class Reconciler:
         self._next_change_at = count.decision.next_change.at if count and count.decision.next_change else None
         failure = self._context.poller.failure
         return Report(datetime.now(UTC), generation, resource, workload, mistake, policy, count, failure)
+
+    async def _is_spec_current(self) -> bool:
+        body = await self._context.client.get(self._ref)
+        if body is None or body["metadata"]["uid"] != self.uid:
+            raise ParentGoneError
+        return _written_by_user(body) == self._written_at_start
 
     async def _sync(self, resource: LLMDeployment, *, take_edits: bool) -> Workload:
         target = resource.spec.target_ref
@@ -172,3 +180,7 @@ class Reconciler:
         if self._policy is None or self._policy[0] is not resource or self._policy[1] != self._plan:
             self._policy = (resource, self._plan, Policy.build(resource, self._plan))
         return self._policy[2]
+
+
+def _written_by_user(body: Object) -> tuple[int, dict[str, str]]:
+    return body["metadata"]["generation"], body["metadata"].get("annotations", {})

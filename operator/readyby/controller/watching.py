@@ -1,43 +1,139 @@
-"""Runs kopf, lean: one event handler, and no timers, finalizers, peering or state on the user's object."""
+"""Runs kopf, lean: one event handler, and no timers, finalizers, peering or state on the user's object.
 
-import itertools
-from collections.abc import Callable, Sequence
+kopf ends on a 404 or an error inside a watch, says nothing of what was deleted between two watches, and waits for ever
+if discovery lacked the kind when it started. So it is checked against a list now and then, and started anew as needed.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import kopf
 
 from readyby.api import names
-from readyby.cluster.client import WATCH_SECONDS, Client, load_configuration
+from readyby.cluster import kinds
+from readyby.cluster.client import WATCH_SECONDS, ApiError, Client, Object
 from readyby.controller.fleet import Fleet
 
+MISSING_CRD = "the CRD is not installed; run `readyby crd | kubectl apply -f -`"
+
 _CREDENTIALS_LIFETIME = timedelta(minutes=10)  # tokens are rotated, and so are read anew
+_AUDIT_SECONDS = 30  # also how long a watch may lag before it counts as broken
+_PAUSE_SECONDS = 2
+_log = logging.getLogger(__name__)
 
 
-async def watch_llm_deployments(
-    fleet: Fleet, namespaces: Sequence[str], clients: Sequence[Client], on_stop: Callable[[], None]
-) -> None:
-    """kopf takes over SIGTERM and SIGINT, and `on_stop` is called when one arrives."""
-    registry = kopf.OperatorRegistry()
+class _MissedChangeError(Exception):
+    pass
 
-    @kopf.on.login(registry=registry)
-    async def login(**_: Any) -> kopf.ConnectionInfo:
-        configuration = await load_configuration()
-        for client in clients:
-            client.use_credentials(configuration)
-        return _connection(configuration)
 
-    @kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=registry)
-    async def saw(event: kopf.RawEvent, **_: Any) -> None:
-        fleet.saw(dict(event["object"]), deleted=event["type"] == "DELETED")
+class Watcher:
+    """Of one namespace, so that trouble there touches no other; None is the whole cluster.
 
-    @kopf.on.cleanup(registry=registry)
-    async def stop(**_: Any) -> None:
-        on_stop()
+    kopf takes over SIGTERM and SIGINT each time it starts, and `on_start` is called to take them back.
+    """
 
-    await kopf.operator(
-        registry=registry, settings=_settings(), standalone=True, clusterwide=not namespaces, namespaces=namespaces
-    )
+    def __init__(
+        self,
+        fleet: Fleet,
+        client: Client,
+        namespace: str | None,
+        *,
+        on_start: Callable[[], None],
+        on_error: Callable[[], None],
+    ) -> None:
+        self._fleet = fleet
+        self._client = client
+        self._namespace = namespace
+        self._on_start = on_start
+        self._on_error = on_error
+        self._logged_in_at = -float("inf")
+        self._said: str | None = None
+        self._registry = kopf.OperatorRegistry()
+        kopf.on.login(registry=self._registry)(self._login)
+        kopf.on.event(names.GROUP, names.VERSION, names.PLURAL, registry=self._registry)(self._saw)
+
+    async def run(self) -> None:
+        logging.getLogger("kopf").setLevel(logging.CRITICAL)  # it logs each retry, and each failure several times
+        while True:
+            try:
+                await self._run_kopf()
+            except Exception as error:
+                self._report(error)
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _run_kopf(self) -> None:
+        # Not kopf.operator(), which at its end cancels every task that was started meanwhile: the reconcilers too.
+        tasks = [
+            *await kopf.spawn_tasks(
+                registry=self._registry,
+                settings=_settings(),
+                standalone=True,
+                clusterwide=self._namespace is None,
+                namespaces=[self._namespace] if self._namespace else [],
+            ),
+            asyncio.create_task(self._audit()),
+        ]
+        self._on_start()
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        for task in done:
+            if not task.cancelled():
+                task.result()
+
+    async def _audit(self) -> None:
+        while True:
+            before, listed = self._fleet.versions(self._namespace), await self._list()
+            if listed is not None:
+                self._fleet.forget(before.keys() - listed.keys())
+            await asyncio.sleep(_AUDIT_SECONDS)
+            now = self._fleet.versions(self._namespace)
+            for uid, version in (listed or {}).items():
+                if now.get(uid) == before.get(uid) != version:
+                    raise _MissedChangeError("the watch missed a change")
+            if listed is not None:
+                self._said = None
+
+    async def _list(self) -> dict[str, str] | None:
+        """Each object's version by its UID, or None if they cannot be listed."""
+        versions: dict[str, str] = {}
+        try:
+            async for page in self._client.pages(kinds.LLM_DEPLOYMENT, self._namespace, {}, metadata_only=True):
+                present = (item["metadata"] for item in page["items"] if "deletionTimestamp" not in item["metadata"])
+                versions |= {metadata["uid"]: metadata["resourceVersion"] for metadata in present}
+        except ApiError as error:
+            self._report(error)
+            return None
+        return versions
+
+    def _report(self, error: Exception) -> None:
+        self._on_error()
+        status = getattr(error, "status", None)
+        problem = MISSING_CRD if status == 404 else getattr(error, "message", None) or str(error) or repr(error)
+        if problem != self._said:
+            _log.warning("cannot watch %s: %s", names.PLURAL, problem)
+        self._said = problem
+
+    async def _login(self, **_: Any) -> kopf.ConnectionInfo:
+        # After a 401, kopf logs in and asks again with no pause of its own.
+        await asyncio.sleep(max(0, self._logged_in_at + _PAUSE_SECONDS - time.monotonic()))
+        self._logged_in_at = time.monotonic()
+        return _connection(await self._client.renew_credentials())
+
+    async def _saw(self, event: kopf.RawEvent, **_: Any) -> None:
+        body: Object = dict(event["object"])
+        try:
+            self._fleet.saw(body, deleted=event["type"] == "DELETED")
+        except Exception:
+            fields = {"namespace": body["metadata"]["namespace"], "llmdeployment": body["metadata"]["name"]}
+            _log.exception("cannot read the object", extra=fields)
 
 
 def _settings() -> kopf.OperatorSettings:
@@ -46,7 +142,9 @@ def _settings() -> kopf.OperatorSettings:
     settings.scanning.disabled = True  # scanning needs rights on CRDs and namespaces
     settings.watching.server_timeout = WATCH_SECONDS
     settings.watching.client_timeout = WATCH_SECONDS + 5
-    settings.networking.error_backoffs = itertools.repeat(2)  # by default, a minute of errors ends the process
+    settings.networking.request_timeout = 60  # the API server's own limit for a list
+    settings.networking.error_backoffs = (1, _PAUSE_SECONDS)
+    settings.process.ultimate_exiting_timeout = None  # or it sends SIGKILL ten minutes after it was stopped
     return settings
 
 

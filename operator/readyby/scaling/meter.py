@@ -80,12 +80,13 @@ def read(
     if not fresh:
         return meter._replace(baselines={}), None, health
     pairs = [(before, sample) for pod, sample in fresh.items() if (before := meter.baselines.get(pod))]
-    if not pairs or now < meter.read_at:
+    went_back = any((a.scraped_at - b.scraped_at).total_seconds() > _STALE_GRACE_SECONDS for a, b in pairs)
+    if not pairs or now < meter.read_at or went_back:
         return meter._replace(read_at=now, baselines=fresh, ready_replicas=seen.ready_replicas), None, health
     if now - meter.read_at < shortest_seconds or any(after.scraped_at <= before.scraped_at for before, after in pairs):
         return meter, None, health
     pairs = [(before, after) for before, after in pairs if not _restarted(before, after)]
-    complete = len(pairs) == len(meter.baselines) == len(fresh) >= seen.ready_replicas
+    complete = seen.pods_known and len(pairs) == len(meter.baselines) == len(fresh) >= seen.ready_replicas
     serving = min(meter.ready_replicas, seen.ready_replicas)
     reading = _difference(pairs, slo, now - meter.read_at, complete, serving) if pairs else None
     return Meter(now, fresh, seen.ready_replicas, meter.scrape_seconds, meter.watched), reading, health
@@ -189,6 +190,8 @@ def _health(seen: Observation, fresh: Mapping[str, EngineSample]) -> MetricsHeal
         return MetricsHealth(
             "missing", Reason.PROMETHEUS_UNAVAILABLE, "Prometheus does not answer", seen.ready_replicas
         )
+    if not seen.pods_known:
+        return MetricsHealth("partial", Reason.API_UNAVAILABLE, "the API server does not say which pods serve")
     sample = next(iter(fresh.values()), None)
     absent = tuple(name for field, name in _OPTIONAL_METRICS.items() if sample and getattr(sample, field) is None)
     without = f"; {', '.join(absent)} {'is' if len(absent) == 1 else 'are'} absent" if absent else ""

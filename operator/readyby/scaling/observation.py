@@ -55,3 +55,4 @@ class Observation:
     metrics_configured: bool = True
     # None: Prometheus did not answer. Fewer samples than Ready replicas: some pods are not scraped, or not yet.
     samples: tuple[EngineSample, ...] | None = None
+    pods_known: bool = True  # False: the API server cannot be watched, so more pods may serve than are counted here

@@ -6,6 +6,7 @@ Thanos needs no special care: the pods that it lacks count as not heard from.
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,6 +45,7 @@ _INFERENCE_ROUTES = "/v1/(completions|chat/completions|responses|messages)|/invo
 _ENGINE_LABELS = "le,engine,model_name,finished_reason,reason,handler,method,status"
 _CACHE_LABELS = ("kv_cache_size_tokens", "num_gpu_blocks", "block_size")
 
+_BOUND = re.compile(r"\+Inf|[0-9]+(\.[0-9]+)?(e[-+]?[0-9]{1,2})?")  # a pod can expose any text as `le`
 _BUCKETS_REFRESH = timedelta(minutes=1)
 _TOLERATED_SKEW_SECONDS = 2  # above a query's round trip
 
@@ -119,6 +121,7 @@ class EngineMetrics:
         self._series_per_bound: dict[str, dict[str, float]] = {}
         self._buckets_read_at: datetime | None = None
         self._skew_seconds = 0.0
+        self._answered_at = 0.0  # on Prometheus's clock
         self.queries = 0
 
     def read(self, slos: Collection[Slo], now: datetime) -> Scrapes:
@@ -131,15 +134,17 @@ class EngineMetrics:
         for labels, at, value in self._query(self._fleet_query(slos)):
             pods[labels.get(settings.namespace_label, ""), labels.get(settings.pod_label, "")].add(labels, value)
             # Scrape times are moved onto our clock, by an amount that stays put so that a scrape keeps its identity.
-            if abs(now.timestamp() - at - self._skew_seconds) > _TOLERATED_SKEW_SECONDS:
+            # An answer that a cache repeats is not a clock that lags: it must grow stale.
+            if at != self._answered_at and abs(now.timestamp() - at - self._skew_seconds) > _TOLERATED_SKEW_SECONDS:
                 self._skew_seconds = now.timestamp() - at
+            self._answered_at = at
         return Scrapes(frozenset(slos), dict(pods), self._skew_seconds)
 
     def _query(self, expression: str) -> Iterator[tuple[dict[str, str], float, float]]:
         self.queries += 1
         for series in self._prometheus.query(expression):
             at, value = series["value"]
-            if math.isfinite(float(value)):
+            if math.isfinite(float(value)) and _BOUND.fullmatch(series["metric"].get("le", "+Inf")):
                 yield series["metric"], float(at), float(value)
 
     def _select(self, metrics: Collection[str], *matchers: str) -> str:
