@@ -49,9 +49,9 @@ def crd(installation):
 
 @pytest.fixture(scope="session")
 def _launch(installation):
-    def launch(*args, prometheus=True, elect=False, **options):
+    def launch(*args, prometheus=True, elect=False, online=False, **options):
         """With `elect`, a start after a kill waits 15 s for the Lease."""
-        without = ["--prometheus-url"] * (not prometheus) + ["--leader-elect"] * (not elect)
+        without = ["--prometheus-url"] * (not prometheus) + ["--leader-elect"] * (not elect) + ["--offline"] * online
         return installation.start_operator(args, without=without, **options)
 
     return launch

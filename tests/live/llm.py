@@ -108,10 +108,11 @@ class Llm:
         return self.wait(lambda: self.events(reason), what=f"an event {reason}")[-1]
 
 
-def operator_metric(operator, name):
-    """The sum of that metric's samples."""
+def operator_metric(operator, name, **labels):
+    """The sum of that metric's samples with those labels."""
     families = text_string_to_metric_families(urllib3.request("GET", f"{operator.url}/metrics").data.decode())
-    return sum(sample.value for family in families for sample in family.samples if sample.name == name)
+    samples = (sample for family in families for sample in family.samples if sample.name == name)
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
 
 def wait_ticks(operator, ticks):
