@@ -504,6 +504,77 @@ spec:
                 - message: 'minReplicas is above maxReplicas: lower the one or raise the other'
                   rule: '!has(self.maxReplicas) || self.minReplicas <= self.maxReplicas'
                 description: 'Limits and timetables. Unset: one replica.'
+              overload:
+                properties:
+                  maxQueuedRequests:
+                    maximum: 100000
+                    minimum: 0
+                    type: integer
+                    description: 'Requests that may wait, per replica, beyond those running; more are refused at once. Unset:
+                      no limit, or with a gateway, what the slo leaves time for.'
+                  gateway:
+                    properties:
+                      enabled:
+                        type: boolean
+                        description: 'Put HAProxy behind the Service. Unset: only with an overflow.'
+                      replicas:
+                        maximum: 16
+                        minimum: 1
+                        type: integer
+                        description: 'Gateway pods. Each has its own share of the queue. Unset: one.'
+                      image:
+                        maxLength: 512
+                        pattern: ^[A-Za-z0-9][-A-Za-z0-9_.:/@]*$
+                        type: string
+                        description: 'An image of HAProxy 2.6 or later. Unset: the operator''s default when the gateway was
+                          made.'
+                    type: object
+                    description: A stock HAProxy in front, with one queue for all replicas.
+                  overflow:
+                    properties:
+                      url:
+                        description: An OpenAI-compatible server, as https://host[:port][/path], with or without the final
+                          /v1.
+                        maxLength: 253
+                        pattern: ^https://[A-Za-z0-9]([-A-Za-z0-9]{0,61}[A-Za-z0-9])?(\.[A-Za-z0-9]([-A-Za-z0-9]{0,61}[A-Za-z0-9])?)*(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/[-A-Za-z0-9_.~]+)*/?$
+                        type: string
+                      tokenSecretRef:
+                        properties:
+                          name:
+                            description: A Secret in the same namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            description: The key that holds the value.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                        required:
+                        - name
+                        - key
+                        type: object
+                        description: 'Its API key. Unset: none is sent.'
+                      caConfigMapRef:
+                        properties:
+                          name:
+                            description: A ConfigMap in the same namespace, with the key ca.crt.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: 'Who signed its certificate. Unset: a public authority.'
+                    required:
+                    - url
+                    type: object
+                    description: Where requests go that do not fit. It turns the gateway on. Prompts then leave the cluster.
+                type: object
+                x-kubernetes-validations:
+                - message: 'an overflow needs the gateway: remove overflow, or gateway.enabled: false'
+                  rule: '!has(self.overflow) || !has(self.gateway) || !has(self.gateway.enabled) || self.gateway.enabled'
+                description: 'What happens to traffic above the plan. Unset: it waits in the engines, without limit.'
               engine:
                 properties:
                   image:
@@ -603,6 +674,8 @@ spec:
             - message: 'workload.tokensPerRequest is above model.maxModelLen: lower the one or raise the other'
               rule: '!has(self.workload) || !has(self.workload.tokensPerRequest) || !has(self.model) || !has(self.model.maxModelLen)
                 || self.workload.tokensPerRequest <= self.model.maxModelLen'
+            - message: 'overload shapes the pods and the Service, which with a targetRef are yours: remove one of the two'
+              rule: '!has(self.targetRef) || !has(self.overload)'
             description: What to serve, on which GPUs, to what latency, and when.
           status:
             properties:

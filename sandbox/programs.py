@@ -93,6 +93,7 @@ class Program(Container):
             stopping.cancel()
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # a container's end is the end of all its processes
+            await process.wait()
         return status if status >= 0 else 128 - status
 
     async def _pass_on_stop(self, process: asyncio.subprocess.Process) -> None:

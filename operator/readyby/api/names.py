@@ -10,6 +10,7 @@ SHORT_NAME = "llm"
 OWNER_LABEL = f"{GROUP}/llmdeployment"
 ROLE_LABEL = f"{GROUP}/role"
 SERVER_ROLE = "server"
+GATEWAY_ROLE = "gateway"
 
 PLAN_ANNOTATION = f"{GROUP}/plan"
 APPLIED_ANNOTATION = f"{GROUP}/applied"  # on each child: a hash of what was last applied
@@ -22,3 +23,14 @@ FIELD_MANAGER = "readyby"
 CONTAINER_NAME = "vllm"
 PORT_NAME = "http"
 PORT = 8000
+
+GATEWAY_ANNOTATION = f"{GROUP}/gateway"  # on its Deployment: what an upgrade must not change
+GATEWAY_CONFIG_ANNOTATION = f"{GROUP}/haproxy-config"
+GATEWAY_METRICS_PORT = 8405
+OVERFLOW_HEADER = "x-readyby-overflow"
+OPT_OUT_HEADER = "x-readyby-no-overflow"
+# Where the gateway sends a request for inference. Each is a value of the label `proxy` in HAProxy's metrics.
+ENGINES_BACKEND = "engines"
+OVERFLOW_BACKEND = "overflow"
+FULL_BACKEND = "full"
+WAKING_BACKEND = "waking"

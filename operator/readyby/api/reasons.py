@@ -81,6 +81,9 @@ class Reason(StrEnum):
     TARGET_NOT_FOUND = "TargetNotFound"
     TARGET_NOT_CONSENTING = "TargetNotConsenting"
 
+    # Traffic above the plan.
+    GATEWAY_NOT_READY = "GatewayNotReady"
+
     # Writing the count.
     WITHIN_LIMITS = "WithinLimits"
     ADVISORY = "Advisory"

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 from readyby.api.base import ApiModel, ObjectName, Rule
 from readyby.api.engine import EngineSpec
 from readyby.api.model import GpuSpec, ModelSpec, SizingPins, Workload
+from readyby.api.overload import Overload
 from readyby.api.scaling import Capacity, Scaling, Slo
 
 # The name becomes a Service's (DNS-1035), and leaves room for the suffixes of children and their pods.
@@ -42,6 +43,9 @@ class Spec(ApiModel):
     slo: Slo = Field(default_factory=Slo, description="The latency promise.")
     capacity: Capacity | None = Field(None, description="One replica at the slo, measured. Unset: learned.")
     scaling: Scaling | None = Field(None, description="Limits and timetables. Unset: one replica.")
+    overload: Overload | None = Field(
+        None, description="What happens to traffic above the plan. Unset: it waits in the engines, without limit."
+    )
     engine: EngineSpec = Field(default_factory=EngineSpec, description="The vLLM container.")
     target_ref: TargetRef | None = Field(
         None,
@@ -67,7 +71,16 @@ class Spec(ApiModel):
             _workload_fits_context,
             "workload.tokensPerRequest is above model.maxModelLen: lower the one or raise the other",
         ),
+        Rule(
+            "!has(self.targetRef) || !has(self.overload)",
+            lambda spec: spec.target_ref is None or spec.overload is None,
+            "overload shapes the pods and the Service, which with a targetRef are yours: remove one of the two",
+        ),
     )
+
+    @property
+    def has_gateway(self) -> bool:
+        return self.overload is not None and self.overload.has_gateway
 
 
 class Metadata(ApiModel):

@@ -10,6 +10,7 @@ from readyby.api.plan import Plan
 from readyby.api.resource import LLMDeployment
 from readyby.cli.documents import Manifests
 from readyby.cli.offline import fetch_model, size_offline
+from readyby.manifests.admission import admission_warnings
 from readyby.scaling.policy import Policy
 from readyby.scaling.schedule import Schedule, preview
 from readyby.sizing.gpus import CATALOGUE
@@ -136,6 +137,7 @@ def _answer_for(resource: LLMDeployment, facts: ModelFacts | None, at: datetime,
 def _item(resource: LLMDeployment, sizing: Sizing | None, at: datetime) -> PlanItem:
     policy = _policy(resource, sizing.plan if sizing else None)
     warnings = (*(sizing.warnings if sizing else ()), *policy.warnings)
+    warnings += admission_warnings(resource.spec, sizing.plan, sizing.version) if sizing else ()
     failure = sizing.summary if sizing and not sizing.fits else None
     return PlanItem(resource.metadata.name, resource, sizing, preview(policy, at), warnings, failure)
 

@@ -1,6 +1,7 @@
 """The options that set defaults for all model pods, for `run` and for `render`."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -17,8 +18,18 @@ PullSecrets = Annotated[
 Tolerations = Annotated[
     list[str] | None, Option("--toleration", metavar="JSON", help="A toleration for model pods. Repeats.")
 ]
+GatewayImage = Annotated[str, Option("--gateway-image", metavar="IMAGE", help="The HAProxy image of new gateways.")]
+ClusterDomain = Annotated[
+    str, Option("--cluster-domain", metavar="DOMAIN", help="The cluster's DNS domain, in which gateways find replicas.")
+]
 
 _TOLERATION_FIELDS = {"key", "operator", "value", "effect", "tolerationSeconds"}
+
+
+def cluster_domain(given: str) -> str:
+    if not re.fullmatch(r"[-a-z0-9]{1,63}(\.[-a-z0-9]{1,63})*\.?", given):
+        raise InputError(f"--cluster-domain {given!r} is not a DNS name, such as cluster.local")
+    return given.removesuffix(".")
 
 
 def default_images(nvidia: str | None, amd: str | None) -> dict[str, str]:

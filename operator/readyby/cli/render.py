@@ -16,7 +16,8 @@ from readyby.cli.documents import Manifests, read_manifests
 from readyby.cli.offline import fetch_model
 from readyby.cli.output import to_yaml
 from readyby.lifecycle.plans import new_record
-from readyby.manifests import children
+from readyby.manifests import children, gateway
+from readyby.manifests.admission import admission_warnings
 from readyby.scaling.policy import Policy
 from readyby.sizing.planner import size
 
@@ -34,6 +35,8 @@ def render(
     default_amd_image: pods.DefaultAmdImage = None,
     image_pull_secret: pods.PullSecrets = None,
     toleration: pods.Tolerations = None,
+    gateway_image: pods.GatewayImage = gateway.DEFAULT_IMAGE,
+    cluster_domain: pods.ClusterDomain = gateway.DEFAULT_CLUSTER_DOMAIN,
 ) -> None:
     """Print the objects that the operator would apply, with no cluster."""
     manifests = read_manifests(files)
@@ -41,10 +44,11 @@ def render(
         pods.default_images(default_image, default_amd_image),
         pods.pod_defaults(image_pull_secret, toleration),
     )
+    gateways = (gateway_image or gateway.DEFAULT_IMAGE, pods.cluster_domain(cluster_domain))
     objects: list[dict[str, Any]] = []
     for resource in manifests.resources:
         try:
-            objects += _objects(resource, manifests, model_dir, images, defaults)
+            objects += _objects(resource, manifests, model_dir, images, defaults, gateways)
         except SpecError as error:
             error.args = (f"{resource.metadata.name}: {error}",)
             raise
@@ -55,16 +59,29 @@ def render(
 
 
 def _objects(
-    resource: LLMDeployment, manifests: Manifests, model_dir: Path | None, images: dict[str, str], defaults: PodDefaults
+    resource: LLMDeployment,
+    manifests: Manifests,
+    model_dir: Path | None,
+    images: dict[str, str],
+    defaults: PodDefaults,
+    gateways: tuple[str, str],
 ) -> list[dict[str, Any]]:
-    if problems := Policy.build(resource, None).problems:
-        raise problems[0]
+    policy = Policy.build(resource, None)
+    if policy.problems:
+        raise policy.problems[0]
     if resource.spec.target_ref:
         print(f"{resource.metadata.name}: renders nothing, since it has a targetRef", file=sys.stderr)
         return []
     facts = fetch_model(resource, manifests, model_dir)
     sizing = size(resource.spec, facts, default_images=images)
     record = new_record(resource, sizing, facts, defaults)
-    for warning in record.warnings:
+    for warning in (*record.warnings, *admission_warnings(resource.spec, record.plan, record.engine_version)):
         print(f"{resource.metadata.name}: warning: {warning}", file=sys.stderr)
-    return children.render(resource, record)
+    objects = children.render(resource, record)
+    if not resource.spec.has_gateway:
+        return objects
+    image, domain = gateways
+    warm_up_seconds = round(policy.sizer().warm_up_seconds)
+    kept = gateway.GatewayRecord(default_image=image, replan=record.replan, warm_up_seconds=warm_up_seconds)
+    own = gateway.gateway_objects(resource, objects[0], record, kept, domain)
+    return [*gateway.through_gateway(resource, objects), *own]

@@ -16,6 +16,7 @@ from readyby.cluster.kinds import Ref
 from readyby.controller.logs import configure_logging
 from readyby.controller.operator import run_operator
 from readyby.controller.settings import Settings
+from readyby.manifests import gateway
 
 
 class LogFormat(StrEnum):
@@ -39,6 +40,8 @@ def run(
     default_amd_image: pods.DefaultAmdImage = None,
     image_pull_secret: pods.PullSecrets = None,
     toleration: pods.Tolerations = None,
+    gateway_image: pods.GatewayImage = gateway.DEFAULT_IMAGE,
+    cluster_domain: pods.ClusterDomain = gateway.DEFAULT_CLUSTER_DOMAIN,
     prometheus_url: prometheus.Url = None,
     prometheus_token_file: prometheus.TokenFile = None,
     prometheus_username: prometheus.Username = None,
@@ -85,6 +88,8 @@ def run(
         lease=Ref(kinds.LEASE, lease_namespace, lease_name) if leader_elect and lease_namespace else None,
         default_images=pods.default_images(default_image, default_amd_image),
         pod_defaults=pods.pod_defaults(image_pull_secret, toleration),
+        gateway_image=gateway_image or gateway.DEFAULT_IMAGE,
+        cluster_domain=pods.cluster_domain(cluster_domain),
     )
     configure_logging(log_level, "json" if log_format is LogFormat.JSON else "text")
     asyncio.run(run_operator(settings))

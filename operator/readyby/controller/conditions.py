@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
+from readyby.api import names
 from readyby.api.finding import Finding
 from readyby.api.reasons import ConditionType, Reason
 from readyby.controller.report import Report
+from readyby.lifecycle.pods import Pod
 
 # Prometheus finds a new pod, and then scrapes it within an interval, which is seldom above a minute.
 _FIRST_SCRAPE_WITHIN = timedelta(seconds=90)
@@ -47,7 +49,10 @@ def _health(report: Report, reason_before: str | None) -> tuple[ConditionType | 
         return state, Finding(problem.reason, problem.message + note, problem.passing)
     if workload.planning or workload.live is None:
         return ConditionType.RECONCILING, Finding(Reason.PLANNING, "working out the plan", passing=True)
-    return _health_of_replicas(report, reason_before)
+    health = _health_of_replicas(report, reason_before)
+    if (gateway := workload.gateway_trouble) and health[0] is ConditionType.READY:
+        return ConditionType.RECONCILING if gateway.passing else ConditionType.STALLED, gateway
+    return health
 
 
 def _health_of_replicas(report: Report, reason_before: str | None) -> tuple[ConditionType | None, Finding]:
@@ -99,9 +104,15 @@ def _metrics_available(report: Report) -> tuple[bool | None, Finding]:
         return False, Finding(report.prometheus_failure.reason, report.prometheus_failure.message)
     if health.reason in (Reason.NOT_CONFIGURED, Reason.PROMETHEUS_UNAVAILABLE, Reason.API_UNAVAILABLE):
         return False, Finding(health.reason, health.message, passing=True)
+    if unheard_gateways := [pod for pod in report.count.unheard_gateways if _is_overdue(pod, report)]:
+        return False, Finding(
+            Reason.NOT_SCRAPED,
+            f"Prometheus has no metrics of the gateway {unheard_gateways[0].name}, so requests that it turns away add"
+            f" no replica; have it scrape port {names.GATEWAY_METRICS_PORT}, as the chart's PodMonitor does",
+        )
     if not serving:
         return None, Finding(Reason.NO_READY_REPLICAS, "Prometheus answers, and no replica is ready", passing=True)
-    overdue = [pod for pod in unheard if pod.ready_at and report.at - pod.ready_at > _FIRST_SCRAPE_WITHIN]
+    overdue = [pod for pod in unheard if _is_overdue(pod, report)]
     if overdue or len(unheard) == len(serving):
         missing = overdue or unheard
         return False, Finding(
@@ -115,6 +126,10 @@ def _metrics_available(report: Report) -> tuple[bool | None, Finding]:
     if health.stale_pods:
         return False, Finding(health.reason, health.message, passing=True)
     return True, Finding(Reason.SCRAPED, "the newest pods are not scraped yet" if unheard else health.message)
+
+
+def _is_overdue(pod: Pod, report: Report) -> bool:
+    return pod.ready_at is not None and report.at - pod.ready_at > _FIRST_SCRAPE_WITHIN
 
 
 def _scaling_limited(report: Report) -> tuple[bool, Finding]:

@@ -21,7 +21,7 @@ from readyby.lifecycle.pods import Pod
 from readyby.lifecycle.replicas import StartTimer
 from readyby.scaling.decide import Decision, decide
 from readyby.scaling.memory import Memory
-from readyby.scaling.observation import EngineSample, Observation
+from readyby.scaling.observation import EngineSample, GatewaySample, Observation
 from readyby.scaling.policy import Policy
 
 _WRITE_SHOWN_WITHIN_SECONDS = 60  # after that the watch is believed: versions go back when etcd is restored
@@ -34,6 +34,7 @@ class Count:
     obstacle: Finding | None  # why the decision was not written
     unheard: tuple[Pod, ...]  # Ready, and unknown to Prometheus
     engine_kv_cache_tokens: int | None  # the least that a pod of the current revision reports
+    unheard_gateways: tuple[Pod, ...] = ()
 
 
 class Counter:
@@ -66,7 +67,8 @@ class Counter:
             self._begin_watching(live, policy)
         requested = self._requested(live)
         samples = self._samples(policy, workload, ref.namespace)
-        decision = decide(policy, self._observe(workload, requested, samples, now), self._memory, now)
+        seen = self._observe(workload, requested, samples, now)
+        decision = decide(policy, seen, self._memory, now)
         self._memory = decision.memory
 
         obstacle = None
@@ -78,7 +80,11 @@ class Counter:
         heard = {sample.pod: sample for sample in samples or ()}
         reported = (heard[pod.name].kv_cache_tokens for pod in workload.replicas.current if pod.name in heard)
         unheard = tuple(pod for pod in workload.replicas.serving if pod.name not in heard)
-        return Count(decision, requested, obstacle, unheard, min(filter(None, reported), default=None))
+        scraped = {sample.pod for sample in seen.gateways}
+        unheard_gateways = tuple(pod for pod in workload.gateways if pod.serving and pod.name not in scraped)
+        return Count(
+            decision, requested, obstacle, unheard, min(filter(None, reported), default=None), unheard_gateways
+        )
 
     def _begin_watching(self, live: Live, policy: Policy) -> None:
         """As after a restart: what was learned stays, and the count that is found is kept until the load is known."""
@@ -105,6 +111,13 @@ class Counter:
         samples = (scrapes.sample(namespace, pod.name, policy.slo) for pod in workload.replicas.serving)
         return tuple(filter(None, samples))
 
+    def _gateways(self, workload: Workload) -> tuple[GatewaySample, ...]:
+        scrapes, ref = self._context.poller.scrapes, workload.ref
+        if scrapes is None or ref is None:
+            return ()
+        samples = (scrapes.gateway(ref.namespace, pod.name, pod.created_at) for pod in workload.gateways)
+        return tuple(filter(None, samples))
+
     def _observe(
         self, workload: Workload, requested: int, samples: tuple[EngineSample, ...] | None, now: datetime
     ) -> Observation:
@@ -120,6 +133,7 @@ class Counter:
             pending_replicas=max(0, requested - ready - replicas.starting),
             rolling_out=workload.rolling_out,
             starts=self._starts.finished(replicas.pods, now),
+            gateways=self._gateways(workload),
             metrics_configured=self._context.poller.is_configured,
             samples=samples,
             pods_known=self._doubts.are_pods_known(

@@ -150,6 +150,7 @@ class Reconciler:
             if workload.replicas.serving:
                 await self._context.poller.cover(policy.slo)
             count = await self._counter.step(policy, workload, datetime.now(UTC))
+            self._rendered.gateway.learned_warm_up_seconds = count.decision.warm_up_seconds
         else:
             self._counter.look_away()
         self._next_change_at = count.decision.next_change.at if count and count.decision.next_change else None

@@ -14,6 +14,7 @@ from readyby.cluster.events import Events
 from readyby.cluster.kinds import Ref
 from readyby.controller.children import Children
 from readyby.controller.context import Context
+from readyby.controller.gateway import GatewayKeeper
 from readyby.controller.planning import Planner
 from readyby.controller.workload import Workload
 from readyby.lifecycle import plans
@@ -38,6 +39,7 @@ class RenderedWorkload:
         self._context = context
         self._events = events
         self._children = children
+        self.gateway = GatewayKeeper(context, children)
         self._planner = Planner(context, wake)
         self._record: PlanRecord | None = None  # what is applied; kept here too, to outlive a deleted workload
         self._applied: _Rendering | None = None
@@ -53,7 +55,9 @@ class RenderedWorkload:
         rendering = wanted if isinstance(wanted, _Rendering) else self._applied
         problem, existed = None, self._workload(resource)[1] is not None
         if rendering and not resource.spec.suspend:
-            problem = await self._children.converge(rendering.objects)
+            objects = self.gateway.around(rendering.resource, rendering.record, rendering.objects)
+            if (problem := await self._children.converge(objects)) is None:
+                await self.gateway.retire(rendering.resource)
             if problem is None or self._is_stored(rendering):
                 await self._announce(rendering.record)
                 self._applied, self._record = rendering, rendering.record
@@ -72,6 +76,8 @@ class RenderedWorkload:
             plan_problem=wanted if isinstance(wanted, Finding) else None,
             planning=take_edits and wanted is None,
             better_plan=self._better_plan(resource) if is_planned else None,
+            gateways=self.gateway.pods(resource),
+            gateway_trouble=self.gateway.trouble(self._applied.resource) if self._applied else None,
             is_new=not existed and not replicas.serving,
         )
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from readyby.api.record import PodDefaults
 from readyby.cluster.kinds import Ref
+from readyby.manifests import gateway
 from readyby.sources.prometheus import PrometheusSettings
 
 
@@ -24,3 +25,5 @@ class Settings:
     lease: Ref | None = None
     default_images: Mapping[str, str] = field(default_factory=dict)  # by GPU vendor
     pod_defaults: PodDefaults = field(default_factory=PodDefaults)
+    gateway_image: str = gateway.DEFAULT_IMAGE
+    cluster_domain: str = gateway.DEFAULT_CLUSTER_DOMAIN

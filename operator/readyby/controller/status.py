@@ -16,6 +16,7 @@ from readyby.api.status import (
 )
 from readyby.controller.conditions import Verdict, verdicts
 from readyby.controller.report import Report
+from readyby.manifests.admission import admission_warnings
 from readyby.manifests.children import endpoint
 from readyby.scaling.decide import Decision
 
@@ -37,8 +38,10 @@ def derive_status(report: Report, before: Status) -> tuple[Status, list[Verdict]
     judged = list(
         verdicts(report, ready_before.reason if ready_before else None, engine.kv_cache_tokens if engine else None)
     )
+    record = workload.record
     warnings = (
         *(workload.record.warnings if workload.record else ()),
+        *(admission_warnings(resource.spec, record.plan, record.engine_version) if resource and record else ()),
         *(report.policy.warnings if report.policy else ()),
     )
     status = Status(

@@ -6,6 +6,7 @@ from readyby.api.finding import Finding
 from readyby.api.record import PlanRecord
 from readyby.cluster.kinds import Ref
 from readyby.lifecycle.live import Live
+from readyby.lifecycle.pods import Pod
 from readyby.lifecycle.replicas import Replicas
 
 
@@ -23,6 +24,8 @@ class Workload:
     plan_problem: Finding | None = None  # why the present spec has none
     planning: bool = False
     better_plan: str | None = None
+    gateways: tuple[Pod, ...] = ()
+    gateway_trouble: Finding | None = None
     is_new: bool = False  # created in this very pass
 
     @property

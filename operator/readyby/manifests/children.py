@@ -8,6 +8,7 @@ from readyby.api.model import ModelSpec
 from readyby.api.reasons import Reason
 from readyby.api.record import PlanRecord, digest
 from readyby.api.resource import LLMDeployment
+from readyby.manifests.gateway import engine_keys
 from readyby.manifests.labels import child_metadata, selector
 from readyby.manifests.pod import pod_template
 
@@ -27,6 +28,7 @@ def render(resource: LLMDeployment, record: PlanRecord) -> list[dict[str, Any]]:
         )
     workload = _deployment(resource, model, record)
     workload["metadata"]["annotations"][names.PLAN_ANNOTATION] = record.to_annotation()
+    engine_keys(resource, workload)  # an overflow that cannot be guarded is refused before anything changes
     children = [workload, _service(resource)]
     for child in children:
         child["metadata"]["annotations"][names.APPLIED_ANNOTATION] = digest(child)

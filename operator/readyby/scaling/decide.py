@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from readyby.api.reasons import Reason
-from readyby.scaling import forecast, timetable
+from readyby.scaling import forecast, gateway, timetable
 from readyby.scaling.claim import Claim, figure, whole_replicas
 from readyby.scaling.learn import learn, still_valid
 from readyby.scaling.memory import Memory
@@ -56,6 +56,7 @@ def decide(policy: Policy, seen: Observation, memory: Memory, now: datetime) -> 
     warm_up = starts.warm_up_seconds(DEFAULT_WARM_UP_SECONDS) if warm_up is None else warm_up
     pace = Pace.of(warm_up, memory.meter.scrape_seconds)
     meter, reading, health = read(memory.meter, seen, policy.slo, pace.reading_seconds, at)
+    tally, reading = gateway.observe(memory.gateway, seen, reading, at)
     if reading:
         memory = learn(memory, policy, seen, reading, pace, at)
     elif not meter.baselines:
@@ -65,6 +66,7 @@ def decide(policy: Policy, seen: Observation, memory: Memory, now: datetime) -> 
     outlook = timetable.outlook(policy.calendar, _sizer(policy, memory, replica, warm_up), at, memory.outlook)
     known = bool(meter.baselines and memory.demand.watched_seconds)
     measured = _measured_claims(policy, memory, replica) if known else []
+    measured = gateway.waking_claims(tally, seen, replica / _mix_work(policy, memory), at) or measured
     # With no replica asked for there is nothing to hear, and nothing to protect.
     trusted = health.state == "fresh" and (known or not seen.requested_replicas)
     holds, justified, held = _hold(policy, seen, memory, measured, health, trusted, at + _HOLD_PACES * pace.seconds, at)
@@ -88,6 +90,7 @@ def decide(policy: Policy, seen: Observation, memory: Memory, now: datetime) -> 
         memory=memory._replace(
             starts=starts,
             meter=meter,
+            gateway=tally,
             outlook=outlook,
             holds=holds,
             justified_replicas=justified,

@@ -9,6 +9,7 @@ from readyby.api.base import MAX_REPLICAS
 from readyby.scaling.capacity import Learned
 from readyby.scaling.demand import Demand, Lengths
 from readyby.scaling.forecast import Forecast
+from readyby.scaling.gateway import Tally
 from readyby.scaling.meter import Meter
 from readyby.scaling.pressure import Pressure
 from readyby.scaling.timetable import Outlook
@@ -33,6 +34,7 @@ class Memory(NamedTuple):
     justified_replicas: int | None = None  # the last count that metrics asked for
     last_window: WindowReadiness | None = None
     meter: Meter = Meter()
+    gateway: Tally = Tally()
     pressure: Pressure = Pressure()
     holds: tuple[tuple[float, int], ...] = ()  # until when, and how many; falling in replicas
     outlook: Outlook | None = None

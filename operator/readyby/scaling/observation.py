@@ -37,6 +37,16 @@ class EngineSample:
 
 
 @dataclass(frozen=True, slots=True)
+class GatewaySample:
+    """The latest scrape of one gateway pod."""
+
+    pod: str
+    started_at: datetime
+    queued: float
+    turned_away_total: float  # refused or sent to the overflow, and so unknown to the engines
+
+
+@dataclass(frozen=True, slots=True)
 class Start:
     """One pod's first way to Ready. It may be shown again on later ticks."""
 
@@ -52,6 +62,7 @@ class Observation:
     pending_replicas: int = 0  # no node yet
     rolling_out: bool = False
     starts: tuple[Start, ...] = ()
+    gateways: tuple[GatewaySample, ...] = ()
     metrics_configured: bool = True
     # None: Prometheus did not answer. Fewer samples than Ready replicas: some pods are not scraped, or not yet.
     samples: tuple[EngineSample, ...] | None = None

@@ -50,7 +50,7 @@ class Policy:
                 override = parse_override(text)
             except SpecError as problem:
                 problems += (problem,)
-        mismatch = _measured_elsewhere(spec.capacity, plan)
+        mismatch = measured_elsewhere(spec.capacity, plan)
         policy = cls(
             identity=_identity(spec, plan),
             capacity_basis=_capacity_basis(spec),
@@ -68,7 +68,7 @@ class Policy:
             override=override,
             problems=problems,
         )
-        return replace(policy, warnings=(*calendar.warnings, *mismatch, *policy._doubts()))
+        return replace(policy, warnings=(*calendar.warnings, *mismatch, *policy._doubts(spec)))
 
     def sizer(self) -> Sizer:
         """How windows become replicas before anything is learned."""
@@ -82,7 +82,7 @@ class Policy:
             self.max_replicas,
         )
 
-    def _doubts(self) -> list[str]:
+    def _doubts(self, spec: Spec) -> list[str]:
         sizer, windows = self.sizer(), self.calendar.windows
         doubts = [
             f"{window.field}: needs {needed} replicas, but maxReplicas is {self.max_replicas}: raise it"
@@ -94,11 +94,11 @@ class Policy:
                 f"spec.capacity: windows are sized on a guess of {sizer.throughput.requests_per_second:.2g} req/s a"
                 " replica until it is learned; measure and state it to be right from the first day"
             )
-        if self.min_replicas == 0:
-            waker = "only a window, a learned daily rise or the override" if windows else "nothing but the override"
+        if self.min_replicas == 0 and not spec.has_gateway:
+            waker = "only the timetable can" if windows else "with no timetable only the override annotation can"
             doubts.append(
-                f"spec.scaling.minReplicas: with no replicas, requests fail unseen, and {waker}"
-                f" {'starts' if windows else 'is sure to start'} one again; set 1 to serve at all hours"
+                f"spec.scaling.minReplicas: with no replicas, requests fail unseen, so {waker} wake it;"
+                " set spec.overload.gateway.enabled: true to have a request wake it, or 1 to serve at all hours"
             )
         return doubts
 
@@ -119,7 +119,7 @@ def _capacity_basis(spec: Spec) -> str:
     return f"{zlib.crc32(json.dumps(stated, sort_keys=True).encode()):08x}"
 
 
-def _measured_elsewhere(capacity: Capacity | None, plan: Plan | None) -> tuple[str, ...]:
+def measured_elsewhere(capacity: Capacity | None, plan: Plan | None) -> tuple[str, ...]:
     if capacity is None or (measured := capacity.measured_on) is None or plan is None:
         return ()
     differences = [

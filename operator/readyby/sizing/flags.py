@@ -28,6 +28,7 @@ MANAGED: Mapping[str, str] = {
             "--device-memory-utilization": "sizing.gpuMemoryUtilization",
             "--max-num-seqs": "sizing.maxNumSeqs",
             "--max-num-batched-tokens": "sizing.maxNumBatchedTokens",
+            "--max-num-queued-reqs": "overload.maxQueuedRequests",
             "--shutdown-timeout": "engine.drainSeconds",
         }.items()
     },

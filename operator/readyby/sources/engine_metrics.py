@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from readyby.api.scaling import Slo
-from readyby.scaling.observation import EngineSample, Histogram
+from readyby.scaling.observation import EngineSample, GatewaySample, Histogram
+from readyby.sources.gateway_metrics import gateway_query_parts, gateway_sample
 from readyby.sources.prometheus import Prometheus, one_of
 
 _RUNNING = "vllm:num_requests_running"
@@ -88,6 +89,10 @@ class Scrapes:
     slos: frozenset[Slo]  # those whose buckets were asked for
     _pods: Mapping[tuple[str, str], _PodSeries]
     _skew_seconds: float
+
+    def gateway(self, namespace: str, pod: str, started_at: datetime) -> GatewaySample | None:
+        series = self._pods.get((namespace, pod))
+        return gateway_sample(pod, started_at, series.values) if series else None
 
     def sample(self, namespace: str, pod: str, slo: Slo) -> EngineSample | None:
         series = self._pods.get((namespace, pod))
@@ -194,6 +199,7 @@ class EngineMetrics:
             f"sum by (__name__,{pod},le) ({once})",
             f'label_replace(max by ({pod}) ({scraped_at}), "__name__", "{_SCRAPED_AT}", "", "")',
             f"max by (__name__,{pod},{','.join(_CACHE_LABELS)}) ({self._select([_CACHE_INFO])})",
+            *gateway_query_parts(self._prometheus, pod, self._scope),
         ]
         return " or on (__name__) ".join(parts)
 

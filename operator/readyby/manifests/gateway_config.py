@@ -1,0 +1,200 @@
+"""HAProxy's configuration.
+
+Of the manifest it holds only numbers, the name and the parts of the overflow's URL, whose patterns admit nothing that
+HAProxy would read as syntax. Keys are fetched from the environment for each request, and so are never parsed.
+"""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from readyby.api import names
+from readyby.api.overload import Overflow
+
+CA_FOLDER = "/etc/overflow-ca"
+TOKEN_VARIABLE = "OVERFLOW_TOKEN"
+NAMESPACE_VARIABLE = "POD_NAMESPACE"
+
+# These take a place in a replica's batch. Other routes, such as /v1/models, never wait and never count as demand.
+_INFERENCE = (
+    "^/(v[12]/)?(completions|chat/completions|responses|messages|embeddings|embed|audio/[a-z]+"
+    "|invocations|pooling|classify|score|rerank)$"
+)
+_OVERFLOWING = ("/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/embeddings")
+# A list of what may leave, since a caller's credentials can be in a header of any name.
+_FORWARDED_HEADERS = "host|content-type|content-length|transfer-encoding|expect|accept|accept-encoding|user-agent"
+_RETRY_WHEN_FULL_SECONDS = 1
+_SETTLING_SECONDS = 4  # for the first look-up, and the first check of what it found
+
+
+@dataclass(frozen=True)
+class GatewayConfig:
+    """The limits are one gateway pod's share of one replica's."""
+
+    service_name: str  # these two in full
+    engines_name: str
+    slots: int  # the most replicas that it can know
+    running: int
+    queued: int
+    warm_up_seconds: int
+    key_variables: tuple[str, ...] = ()
+    overflow: Overflow | None = None
+
+    def text(self) -> str:
+        sections = [_COMMON, self._frontend(), self._local_backends(), self._overflow_backend(), self._monitor()]
+        return "\n".join(textwrap.dedent(section).lstrip("\n") for section in sections if section)
+
+    def _frontend(self) -> str:
+        lines = [
+            f"bind :{names.PORT}",
+            f"acl inference path_reg '{_INFERENCE}'",
+            "acl replicas nbsrv(engines) gt 0",
+            "acl room be_conn_free(engines) gt 0",
+            "acl room queue(engines),sub(txn.longest_queue) lt 0",
+            f"http-request set-var(txn.longest_queue) nbsrv(engines),mul({self.queued})",
+            *self._key_check(),
+            "use_backend direct if !METH_POST || !inference",
+            "use_backend engines if room",
+        ]
+        if self.overflow:
+            lines += [
+                f"acl may_leave path -m str {' '.join(_OVERFLOWING)}",
+                f"acl opted_out req.fhdr_cnt({names.OPT_OUT_HEADER}) gt 0",
+                f"use_backend {names.OVERFLOW_BACKEND} if may_leave !opted_out {{ nbsrv(overflow) gt 0 }}",
+            ]
+        lines += [f"use_backend {names.FULL_BACKEND} if replicas", f"default_backend {names.WAKING_BACKEND}"]
+        return "frontend api\n" + "".join(f"    {line}\n" for line in lines)
+
+    def _key_check(self) -> Iterator[str]:
+        """While there is room the engine judges. Without, a stranger neither overflows nor counts as demand."""
+        if not self.key_variables:
+            return
+        yield "acl bearer req.fhdr(authorization,1) -m beg -i 'bearer '"
+        yield "http-request set-var(txn.offered) req.fhdr(authorization,1),bytes(7),sha2 if bearer"
+        for variable in self.key_variables:
+            yield f"acl guarded env({variable}),length gt 0"
+            yield f"acl known env({variable}),sha2,secure_memcmp(txn.offered) -m bool"
+        refusal = _answer("A valid API key is needed.", "invalid_api_key")
+        yield f"http-request return status 401 {refusal} if METH_POST inference !room guarded !known"
+
+    def _local_backends(self) -> str:
+        servers = f'server-template replica {self.slots} "{self.engines_name}:{names.PORT}" {_BY_NAME}'
+        full = _answer("Every replica is busy and the queue is full. Try again shortly.", "queue_full")
+        waking = _answer("No replica is ready. Try again after Retry-After seconds.", "no_replica")
+        unavailable = f"status 503 {waking} hdr retry-after {max(1, self.warm_up_seconds)}"
+        # A connection for each request: vLLM closes idle ones after 5 s, and a POST that races that is lost.
+        return f"""
+            backend {names.ENGINES_BACKEND}
+                balance leastconn
+                option http-server-close
+                option httpchk GET /health
+                http-error {unavailable}
+                {servers} maxconn {self.running} check inter 2s fall 3 rise 1
+
+            backend direct
+                balance leastconn
+                option http-server-close
+                http-error {unavailable}
+                {servers}
+
+            backend {names.FULL_BACKEND}
+                http-request return status 429 {full} hdr retry-after {_RETRY_WHEN_FULL_SECONDS}
+
+            backend {names.WAKING_BACKEND}
+                http-request return {unavailable}
+            """
+
+    def _overflow_backend(self) -> str:
+        if self.overflow is None:
+            return ""
+        url = urlsplit(self.overflow.url)
+        prefix = url.path.rstrip("/").removesuffix("/v1")
+        authority = f"{CA_FOLDER}/ca.crt" if self.overflow.ca_config_map_ref else "@system-ca"
+        tls = f"ssl verify required ca-file {authority} verifyhost {url.hostname} sni str({url.hostname})"
+        # Without the line end that `echo` leaves in a Secret.
+        token = rf"%[env({TOKEN_VARIABLE}),regsub(\s,,g)]"
+        refused = _answer("The overflow provider refused the key of the gateway.", "overflow_refused")
+        unreachable = _answer("The overflow provider cannot be reached, or not verified.", "overflow_unreachable")
+        lines = [
+            "timeout connect 5s",
+            "retries 1",
+            f"http-error status 503 {unreachable}",
+            f"http-request del-header '^(?!({_FORWARDED_HEADERS})$)' -m reg",
+            f"http-request set-uri {prefix}%[path]",
+            f"http-request set-header host {url.netloc}",
+            *([f"http-request set-header authorization 'Bearer {token}'"] if self.overflow.token_secret_ref else []),
+            # Such an answer may quote the key, and would tell the caller that theirs is wrong.
+            f"http-response return status 502 {refused} if {{ status 401 403 }}",
+            "http-response del-header set-cookie",
+            f"http-after-response set-header {names.OVERFLOW_HEADER} true",
+            f"server provider {url.hostname}:{url.port or 443} {_BY_NAME} {tls}",
+        ]
+        return f"backend {names.OVERFLOW_BACKEND}\n" + "".join(f"    {line}\n" for line in lines)
+
+    def _monitor(self) -> str:
+        """A gateway has started once it reaches a replica, or once DNS works and knows of none.
+
+        So a wrong cluster domain or a network policy keeps it from taking over the Service.
+        """
+        return f"""
+            backend dns_works
+                server service "{self.service_name}:{names.PORT}" {_BY_NAME}
+
+            frontend monitor
+                bind :{names.GATEWAY_METRICS_PORT}
+                no option idle-close-on-response
+                acl settled date,sub(proc.started) ge {_SETTLING_SECONDS}
+                acl informed nbsrv({names.ENGINES_BACKEND}) gt 0
+                acl informed nbsrv(dns_works),sub(txn.listed) gt 0
+                http-request set-var(txn.listed) nbsrv(direct)
+                http-request return status 200 if {{ path /alive }} || {{ path /started }} settled informed
+                http-request return status 503 if !{{ path /metrics }}
+                http-request set-uri /metrics?scope=backend
+                http-request use-service prometheus-exporter
+            """
+
+
+def _answer(message: str, code: str) -> str:
+    """An error in OpenAI's form."""
+    body = json.dumps({"error": {"message": message, "type": "gateway_error", "code": code}})
+    return f"content-type application/json string '{body}'"
+
+
+_BY_NAME = "resolvers cluster resolve-prefer ipv4 init-addr none"
+
+# One thread keeps the queue's bound exact. Without http-no-delay, the first token is 200 ms late.
+# A reply that is not streamed is silent until its end, hence the hour.
+_COMMON = """
+    global
+        nbthread 1
+        fd-hard-limit 40000
+        log stdout format raw local0 notice
+        set-var proc.started date()
+
+    resolvers cluster
+        parse-resolv-conf
+        accepted_payload_size 8192
+        timeout resolve 500ms
+        hold nx 1s
+        hold other 1h
+        hold refused 1h
+        hold timeout 1h
+
+    defaults
+        mode http
+        log global
+        option http-no-delay
+        option abortonclose
+        option idle-close-on-response
+        option redispatch 1
+        retries 3
+        timeout connect 2s
+        timeout check 10s
+        timeout http-request 30s
+        timeout http-keep-alive 2m
+        timeout queue 5m
+        timeout client 1h
+        timeout server 1h
+    """

@@ -1,0 +1,160 @@
+"""A burst of three times capacity against each choice, with real HAProxy. The engines are simulated."""
+
+import json
+from collections import Counter
+
+import pytest
+import urllib3
+
+from readyby.api.scaling import Slo
+from readyby.traffic.load import Outcome
+from sandbox.api import is_ready
+from sandbox.network import LOOPBACK, accepts
+from sandbox.programs import find_haproxy
+from tests.live.llm import SMALL, Llm, simulated
+from tests.live.load import traffic
+
+pytestmark = pytest.mark.usefixtures("operator")
+needs_haproxy = pytest.mark.skipif(not find_haproxy(), reason="needs HAProxy: apt-get install haproxy")
+
+# Four at a time, of half a second each: 8 requests a second. The target leaves a loaded machine 2 s.
+SLO = {"timeToFirstTokenMilliseconds": 2500}
+REPLICA = {"sizing": {"maxNumSeqs": 4}, "capacity": {"requestsPerSecond": 8}, "slo": SLO}
+REQUEST = {"input_tokens": 10, "output_tokens": 50}
+BURST = 24
+QUESTION = {"model": SMALL["model"]["name"], "prompt": "Hello", "max_tokens": 3}
+
+
+def met(result):
+    return result.meets(Slo(**SLO))
+
+
+def pods(llm, role):
+    return {
+        p["metadata"]["uid"] for p in llm.pods() if p["metadata"]["labels"]["readyby.dev/role"] == role and is_ready(p)
+    }
+
+
+def front(llm):
+    return llm.get("Service")["spec"]["selector"]["readyby.dev/role"]
+
+
+def ask(llm, **headers):
+    return urllib3.request("POST", f"{llm.url}/v1/completions", json=QUESTION, headers=headers, retries=False)
+
+
+def keyed(secret_key, **settings):
+    key = {"name": "VLLM_API_KEY", "valueFrom": {"secretKeyRef": {"name": "keys", "key": secret_key}}}
+    return {"env": [key, *simulated(**settings)["env"]]}
+
+
+def test_a_bounded_queue_keeps_the_target_that_an_unbounded_one_loses(sandbox, namespace, llm):
+    unbounded = Llm(sandbox, namespace, "unbounded").apply(**REPLICA)
+    old = Llm(sandbox, namespace, "old").apply(
+        overload={"maxQueuedRequests": 2}, engine={"image": "vllm/vllm-openai:v0.28.0"}, **REPLICA
+    )
+    llm.apply(overload={"maxQueuedRequests": 2}, **REPLICA).wait_ready()
+    assert llm.flag("--max-num-queued-reqs") == "6"
+    assert "spec.overload.gateway.enabled" in " ".join(old.wait_ready().status["warnings"])
+    llm.wait_condition("MetricsAvailable")
+
+    with (
+        traffic(unbounded.wait_ready().url, BURST, **REQUEST) as collapsing,
+        traffic(llm.url, BURST, **REQUEST) as bounded,
+    ):
+        # The queue never shows more than two, and still the scaler sees all that is asked for.
+        llm.wait_condition("ScalingLimited", reason="MaxReplicas")
+        llm.wait(lambda: collapsing.results[-1].ttft_seconds > 5)
+    admitted = [result for result in bounded.results if result.ok]
+    assert all(map(met, admitted))
+    assert {result.outcome for result in bounded.results} == {Outcome.OK, Outcome.REJECTED}
+    assert 0.15 < len(admitted) / len(bounded.results) < 0.5
+
+
+@needs_haproxy
+def test_the_gateway_comes_changes_and_goes_without_losing_a_request(sandbox, namespace, llm):
+    lagging = simulated(endpoint_lag_seconds=1)
+    llm.apply(scaling={"maxReplicas": 1}, engine=lagging).wait_ready()
+    engines = pods(llm, "server")
+    with traffic(llm.url, 4, 10, 300, finish=True, keep_alive_clients=32) as users:
+        llm.patch(overload={"gateway": {"enabled": True}})
+        llm.wait(lambda: front(llm) == "gateway")
+        first = pods(llm, "gateway")
+        assert first
+        with traffic(llm.url, 4, 10, 1000, finish=True) as long_streams:
+            llm.patch(slo={"timeToFirstTokenMilliseconds": 9000})
+            llm.wait(lambda: pods(llm, "gateway"), until=lambda now: now and not now & first)
+            llm.wait_ready().patch(overload=None)
+            llm.wait(lambda: front(llm) == "server")
+    results = users.results + long_streams.results
+    assert Counter(result.outcome for result in results) == {Outcome.OK: len(results)}
+    assert pods(llm, "server") == engines
+    llm.wait(lambda: [len(sandbox.api.list(kind, namespace)) for kind in ("Deployment", "Service")] == [1, 1])
+
+
+@needs_haproxy
+def test_a_request_wakes_it_and_the_gateway_refuses_what_does_not_fit(llm):
+    scaling = {"minReplicas": 0, "maxReplicas": 1, "warmUpSeconds": 3}
+    llm.apply(scaling=scaling, overload={"maxQueuedRequests": 2, "gateway": {"enabled": True}}, **REPLICA)
+    llm.wait_condition("Ready", reason="ScaledToZero")
+    assert not any("minReplicas" in warning for warning in llm.status.get("warnings", ()))
+    llm.wait(lambda: not pods(llm, "server"))
+    gateway = pods(llm, "gateway")
+
+    asleep = llm.wait(lambda: ask(llm), until=lambda answer: answer.status == 503)
+    assert asleep.headers["Retry-After"] == "3"
+    llm.wait_ready(1)
+    llm.wait(lambda: urllib3.request("GET", f"{llm.url}/v1/models").status == 200)
+    with traffic(llm.url, BURST, **REQUEST) as burst:
+        llm.wait_condition("ScalingLimited", reason="MaxReplicas")
+        llm.wait(lambda: len(burst.results) > 100)
+    assert all(met(result) for result in burst.results if result.ok)
+    assert {result.status for result in burst.results if not result.ok} == {429}
+    assert pods(llm, "gateway") == gateway
+
+
+@pytest.fixture
+def hosted(sandbox, namespace, tmp_path):
+    """A second engine with a key of its own, behind TLS."""
+    keys = {"engine": "our-key", "provider": "provider-key"}
+    sandbox.api.create(
+        {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "keys"}, "stringData": keys}, namespace
+    )
+    authority = {"ca.crt": sandbox.authority.certificate.read_text()}
+    sandbox.api.create(
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ca"}, "data": authority}, namespace
+    )
+    engine = Llm(sandbox, namespace, "hosted").apply(engine=keyed("provider")).wait_ready()
+    pair, port = sandbox.authority.issue("hosted"), sandbox.free_port()
+    (tmp_path / "pair.pem").write_text(pair.certificate.read_text() + pair.key.read_text())
+    lines = ["listen hosted", f"bind {LOOPBACK}:{port} ssl crt {tmp_path}/pair.pem", "maxconn 500"]
+    lines += [f"server engine {engine.url.removeprefix('http://')}", ""]
+    (tmp_path / "tls.cfg").write_text("\n".join(lines))
+    command = [find_haproxy(), "-db", "-n", "500", "-f", tmp_path / "tls.cfg"]
+    terminator = sandbox.spawn("tls", command, ready=lambda: accepts(LOOPBACK, port))
+    yield {
+        "url": f"https://localhost:{port}/v1",
+        "tokenSecretRef": {"name": "keys", "key": "provider"},
+        "caConfigMapRef": {"name": "ca"},
+    }
+    terminator.kill()
+
+
+@needs_haproxy
+def test_with_an_overflow_every_request_is_answered_and_counts_as_demand(sandbox, namespace, llm, hosted, operator):
+    overload = {"maxQueuedRequests": 2, "overflow": hosted}
+    scaling = {"maxReplicas": 6, "warmUpSeconds": 8}
+    llm.apply(overload=overload, scaling=scaling, engine=keyed("engine"), **REPLICA).wait_ready()
+    llm.wait_condition("MetricsAvailable")
+    gateway = pods(llm, "gateway")
+    assert ask(llm).status == 401
+
+    with traffic(llm.url, BURST, **REQUEST, finish=True, headers={"Authorization": "Bearer our-key"}) as burst:
+        llm.wait(lambda: ask(llm, Authorization="Bearer our-key").headers.get("x-readyby-overflow"))
+        llm.wait(lambda: llm.status["readyReplicas"] >= 3)
+    assert len(burst.results) > 50 and all(map(met, burst.results))
+    assert pods(llm, "gateway") == gateway
+
+    everything = [sandbox.api.list(kind, namespace) for kind in ("llm", "Deployment", "Pod", "ConfigMap", "Event")]
+    log = sandbox.kubectl("logs", "-n", namespace, "deployment/assistant-gateway").stdout
+    assert "provider-key" not in json.dumps(everything) + log + operator.log
