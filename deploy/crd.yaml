@@ -622,6 +622,11 @@ spec:
                     x-kubernetes-list-map-keys:
                     - name
                     x-kubernetes-list-type: map
+                  cacheClaimName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: A PersistentVolumeClaim, mounted at /cache, that keeps weights and vLLM's compile cache.
                   drainSeconds:
                     default: 120
                     description: How long a stopping replica may take to finish its requests.
@@ -631,6 +636,34 @@ spec:
                 type: object
                 description: The vLLM container.
                 default: {}
+              rollout:
+                properties:
+                  maxSurge:
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                    description: Extra replicas during a rollout. With this or maxUnavailable set, Readyby does not adapt.
+                  maxUnavailable:
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                    description: Replicas that may be missing during a rollout.
+                  waitForRoomSeconds:
+                    maximum: 86400
+                    minimum: 0
+                    type: integer
+                    description: 'How long a new replica may wait for room before an old one is stopped for it. Unset: 30,
+                      or 900 while a node autoscaler says that a node is coming.'
+                type: object
+                x-kubernetes-validations:
+                - message: maxSurge and maxUnavailable cannot both be 0, or no replica could ever be replaced
+                  rule: '!has(self.maxSurge) || !has(self.maxUnavailable) || self.maxSurge + self.maxUnavailable > 0'
+                description: 'How replicas are replaced. Unset: by the room in the cluster.'
+              podTemplate:
+                type: object
+                description: Merged into the vLLM pods as kubectl merges a patch, except that tolerations add up and required
+                  node affinities must both hold. vLLM's container is named vllm.
+                x-kubernetes-preserve-unknown-fields: true
               targetRef:
                 properties:
                   apiVersion:
@@ -867,6 +900,40 @@ spec:
                 - warmUpSeconds
                 type: object
                 description: The scaler's figures, at most a minute old.
+              warmUp:
+                properties:
+                  pod:
+                    description: The pod that was timed.
+                    type: string
+                  createdAt:
+                    description: When it was created.
+                    format: date-time
+                    type: string
+                  totalSeconds:
+                    description: From then to Ready.
+                    type: integer
+                  waitingForNodeSeconds:
+                    description: 'Until it was scheduled: quota, room, or a new node.'
+                    type: integer
+                  imagePullSeconds:
+                    description: 'Until vLLM''s container ran: the image, volumes and init containers.'
+                    type: integer
+                  loadSeconds:
+                    description: 'Until it was Ready: download, load, compile and graph capture.'
+                    type: integer
+                  longest:
+                    description: The longest part, and what shortens it.
+                    type: string
+                required:
+                - pod
+                - createdAt
+                - totalSeconds
+                - waitingForNodeSeconds
+                - imagePullSeconds
+                - loadSeconds
+                - longest
+                type: object
+                description: Where the latest start's time went.
               lastWindow:
                 properties:
                   name:

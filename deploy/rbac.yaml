@@ -67,8 +67,29 @@ rules:
   resources:
   - leaderworkersets
   verbs:
+  - get
   - list
   - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - apps
+  resources:
+  - replicasets/scale
+  verbs:
+  - patch
 - apiGroups:
   - apps
   resources:
@@ -91,6 +112,14 @@ rules:
   verbs:
   - list
   - watch
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - pods/log
+  - persistentvolumeclaims
+  verbs:
+  - get
 - apiGroups:
   - autoscaling
   resources:
@@ -110,6 +139,7 @@ rules:
   - events
   verbs:
   - create
+  - list
 - apiGroups:
   - ''
   resources:

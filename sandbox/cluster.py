@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 
 import yaml
 
+from sandbox import leader_worker_set
 from sandbox.api import NotFound, Object, is_ready
 from sandbox.control_plane import ControlPlane
 from sandbox.folder import claim_folder
@@ -284,7 +285,7 @@ class Sandbox:
 
     def install_crd(self, text: str | None = None) -> None:
         """Apply a CustomResourceDefinition, by default Readyby's, and wait until it is served."""
-        crd = yaml.safe_load(text or self.run([sys.executable, "-m", "readyby", "crd"]).stdout)
+        crd = yaml.load(text or self.run([sys.executable, "-m", "readyby", "crd"]).stdout, yaml.CSafeLoader)
         is_new = not self.api.exists("CustomResourceDefinition", crd["metadata"]["name"])
         self.api.apply(crd)
         wait_for(lambda: self.api.list(crd["spec"]["names"]["plural"]), until=lambda _: True, what="the new kind")
@@ -292,6 +293,16 @@ class Sandbox:
             # The garbage collector looks for new kinds only every 30 s, and when it starts.
             self._plane.controller_manager.kill()
             self._plane.controller_manager.start()
+
+    def install_leader_worker_set(self, crd: str | None = None) -> Process:
+        """Start the stand-in for its controller, on its real CRD or on one that checks nothing."""
+        self.install_crd(crd or json.dumps(leader_worker_set.definition()))
+        kubeconfig = self.user_kubeconfig("controller-manager")
+        return self.spawn(
+            "leader-worker-set",
+            [sys.executable, "-m", leader_worker_set.__name__, kubeconfig],
+            env={"PYTHONPATH": str(REPOSITORY)},
+        )
 
     def start_operator(
         self,

@@ -40,6 +40,10 @@ class Container(ABC):
     async def run(self) -> int:
         """Return the exit status. `terminated` is set for SIGTERM, and cancellation is SIGKILL."""
 
+    async def until_unneeded(self) -> None:
+        """Returns once no request depends on it."""
+        return
+
     async def sleep(self, seconds: float) -> None:
         """Wait that long, or until SIGTERM."""
         with contextlib.suppress(TimeoutError):

@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from sandbox.container import Container
+from sandbox.network import LOOPBACK
 from sandbox.processes import tethered
 
 _KEPT_LOG_LINES = 5000
@@ -52,8 +53,10 @@ class Program(Container):
             return await self._execute([*self.executable(), *map(self._rooted, arguments)], is_main=True)
 
     async def execute(self, command: Sequence[str]) -> int:
-        """Runs a hook beside the main process."""
-        return await self._execute([self._rooted(word) for word in command], is_main=False)
+        """Runs a hook beside the main process. What a pod reaches on loopback is here on its own address."""
+        return await self._execute(
+            [self._rooted(word).replace(LOOPBACK, self.launch.address) for word in command], is_main=False
+        )
 
     def _mount(self) -> None:
         for path, files in self.launch.mounts.items():

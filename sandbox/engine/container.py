@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from sandbox.container import Container
 from sandbox.engine.arguments import UsageError, parse, release_of
 from sandbox.engine.failures import EngineFailure
+from sandbox.engine.group import Group
 from sandbox.engine.server import Server
 from sandbox.engine.startup import configure
 
@@ -19,7 +20,29 @@ def is_vllm(command: Sequence[str]) -> bool:
     return len(command) >= 2 and PurePosixPath(command[0]).name == "vllm" and command[1] == "serve"
 
 
+async def _first_of(*events: asyncio.Event) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+
+
+async def _crash_when_broken(server: Server, group: Group) -> None:
+    await group.broken.wait()
+    server.kill()
+    if not server.crash.done():
+        server.crash.set_result(EngineFailure("RuntimeError: Connection closed by peer"))
+
+
 class Engine(Container):
+    _unneeded: asyncio.Event | None = None
+
+    async def until_unneeded(self) -> None:
+        if self._unneeded:
+            await self._unneeded.wait()
+
     async def run(self) -> int:
         try:
             return await self._run()
@@ -47,16 +70,22 @@ class Engine(Container):
             f"{configuration.max_model_len:,} tokens per request: "
             f"{configuration.cache_tokens / configuration.max_model_len:.2f}x"
         )
-        if arguments.headless:
-            await self.sleep(math.inf)
-            return 0
-        server = Server(arguments, configuration, launch, release)
-        try:
-            await server.listen()
-            self.log.append("INFO Application startup complete.")
-            await self._serve(server, arguments.shutdown_timeout)
-        finally:
-            server.kill()
+        with Group.joined(arguments) as group:
+            await _first_of(group.complete, self.terminated)
+            if arguments.headless or self.terminated.is_set():
+                self._unneeded = group.leader_gone
+                await self.sleep(math.inf)
+                return 0
+            server = Server(arguments, configuration, launch, release)
+            self._unneeded = server.idle
+            watching = asyncio.create_task(_crash_when_broken(server, group))
+            try:
+                await server.listen()
+                self.log.append("INFO Application startup complete.")
+                await self._serve(server, arguments.shutdown_timeout)
+            finally:
+                watching.cancel()
+                server.kill()
         return 0
 
     async def _serve(self, server: Server, shutdown_seconds: float) -> None:

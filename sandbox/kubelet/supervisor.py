@@ -12,6 +12,7 @@ from sandbox.container import Container, Launch, Placeholder
 from sandbox.engine.container import Engine, is_vllm
 from sandbox.kubelet.client import Client, timestamp
 from sandbox.kubelet.environment import ConfigError, command_of, read_mounts, resolve_env
+from sandbox.kubelet.hooks import pre_stop
 from sandbox.kubelet.probes import verdicts
 from sandbox.programs import HAProxy, Program, is_haproxy
 from sandbox.settings import Settings
@@ -164,17 +165,12 @@ class Supervisor:
         """Run the preStop hook, send SIGTERM and wait, all within the grace period."""
         pod = self._context.pod
         grace_seconds = pod["metadata"].get("deletionGracePeriodSeconds", pod["spec"]["terminationGracePeriodSeconds"])
-        hook_seconds = min(grace_seconds, pre_stop_seconds(self.spec))
-        command = self.spec.get("lifecycle", {}).get("preStop", {}).get("exec", {}).get("command")
-        if command and isinstance(container, Program):
-            began, hook = asyncio.get_running_loop().time(), asyncio.create_task(container.execute(command))
-            try:
-                await asyncio.wait([process, hook], timeout=grace_seconds, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                hook.cancel()
-            hook_seconds = asyncio.get_running_loop().time() - began
-        elif hook_seconds:
-            await asyncio.wait([process], timeout=hook_seconds)
+        began, hook = asyncio.get_running_loop().time(), asyncio.create_task(pre_stop(self.spec, container))
+        try:
+            await asyncio.wait([process, hook], timeout=grace_seconds, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            hook.cancel()
+        hook_seconds = asyncio.get_running_loop().time() - began
         container.terminated.set()
         await asyncio.wait([process], timeout=max(_MIN_GRACE_SECONDS, grace_seconds - hook_seconds))
 
@@ -217,15 +213,6 @@ class Supervisor:
         if (status := self.status | changes) != self.status:
             self.status = status
             self._context.status_changed()
-
-
-def pre_stop_seconds(container: Object) -> float:
-    """How long the hook sleeps. A hook that does anything else takes no time."""
-    hook = container.get("lifecycle", {}).get("preStop", {})
-    if "sleep" in hook:
-        return float(hook["sleep"]["seconds"])
-    match = re.search(r"\bsleep (\d+(\.\d+)?)", " ".join(hook.get("exec", {}).get("command", ())))
-    return float(match[1]) if match else 0
 
 
 async def _exit_code(container: Container) -> int:

@@ -51,7 +51,7 @@ def test_pods_land_on_the_planned_gpu_type_with_their_token(sandbox, namespace, 
 def test_the_operator_applies_what_render_prints(sandbox, llm, readyby, tmp_path):
     llm.apply(model=SMALL["model"] | {"servedNames": ["a$(HOME)", "b c"]}).wait_ready()
     (tmp_path / "llm.json").write_text(json.dumps(llm.get()))
-    deployment, _ = json.loads(readyby("render", tmp_path / "llm.json", "-o", "json").stdout)["items"]
+    deployment, *_ = json.loads(readyby("render", tmp_path / "llm.json", "-o", "json").stdout)["items"]
     assert deployment["spec"]["template"]["spec"]["containers"][0]["args"] == llm.container["args"]
     served = llm.wait(lambda: urllib3.request("GET", f"{llm.url}/v1/models").json())
     assert [model["id"] for model in served["data"]] == ["a$(HOME)", "b c"]

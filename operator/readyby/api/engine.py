@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from readyby.api.base import ApiModel, FreeForm, Rule, has_unique_names, keyed_by
+from readyby.api.base import ApiModel, FreeForm, ObjectName, Rule, has_unique_names, keyed_by
 
 
 class EnvVar(ApiModel):
@@ -39,6 +39,9 @@ class EngineSpec(ApiModel):
     )
     env: tuple[EnvVar, ...] | None = Field(
         None, max_length=128, json_schema_extra=keyed_by("name"), description="Environment of the vllm container."
+    )
+    cache_claim_name: ObjectName | None = Field(
+        None, description="A PersistentVolumeClaim, mounted at /cache, that keeps weights and vLLM's compile cache."
     )
     drain_seconds: int = Field(
         120, ge=0, le=86_400, description="How long a stopping replica may take to finish its requests."

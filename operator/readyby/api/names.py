@@ -11,10 +11,16 @@ OWNER_LABEL = f"{GROUP}/llmdeployment"
 ROLE_LABEL = f"{GROUP}/role"
 SERVER_ROLE = "server"
 GATEWAY_ROLE = "gateway"
+WORKER_ROLE = "worker"
 
 PLAN_ANNOTATION = f"{GROUP}/plan"
 APPLIED_ANNOTATION = f"{GROUP}/applied"  # on each child: a hash of what was last applied
 REVISION_ANNOTATION = f"{GROUP}/revision"  # on each pod: a hash of its template
+GPU_TYPE_ANNOTATION = f"{GROUP}/gpu-type"  # on each pod
+KEEP_SERVING_ANNOTATION = f"{GROUP}/keep-serving"  # on a workload that is being replaced in place
+HANDOVER_ANNOTATION = f"{GROUP}/handover-replicas"  # the whole count, while an older workload holds part of it
+DELETION_COST_ANNOTATION = "controller.kubernetes.io/pod-deletion-cost"
+RESTARTED_AT_ANNOTATION = "kubectl.kubernetes.io/restartedAt"
 OVERRIDE_ANNOTATION = f"{GROUP}/override"
 REPLAN_ANNOTATION = f"{GROUP}/replan"
 SCALED_BY_ANNOTATION = f"{GROUP}/scaled-by"

@@ -62,6 +62,8 @@ class Reason(StrEnum):
     CANNOT_START = "CannotStart"
     CRASHING = "Crashing"
     OUT_OF_MEMORY = "OutOfMemory"
+    REPLICA_WARNING = "ReplicaWarning"
+    LEADER_WORKER_SET_MISSING = "LeaderWorkerSetMissing"
 
     # The plan's life.
     PLANNING = "Planning"

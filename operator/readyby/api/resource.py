@@ -5,10 +5,11 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from readyby.api.base import ApiModel, ObjectName, Rule
+from readyby.api.base import ApiModel, FreeForm, ObjectName, Rule
 from readyby.api.engine import EngineSpec
 from readyby.api.model import GpuSpec, ModelSpec, SizingPins, Workload
 from readyby.api.overload import Overload
+from readyby.api.rollout import Rollout
 from readyby.api.scaling import Capacity, Scaling, Slo
 
 # The name becomes a Service's (DNS-1035), and leaves room for the suffixes of children and their pods.
@@ -47,6 +48,12 @@ class Spec(ApiModel):
         None, description="What happens to traffic above the plan. Unset: it waits in the engines, without limit."
     )
     engine: EngineSpec = Field(default_factory=EngineSpec, description="The vLLM container.")
+    rollout: Rollout | None = Field(None, description="How replicas are replaced. Unset: by the room in the cluster.")
+    pod_template: FreeForm | None = Field(
+        None,
+        description="Merged into the vLLM pods as kubectl merges a patch, except that tolerations add up and "
+        "required node affinities must both hold. vLLM's container is named vllm.",
+    )
     target_ref: TargetRef | None = Field(
         None,
         description="Scale this existing workload instead of rendering one. "

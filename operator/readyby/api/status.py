@@ -54,6 +54,16 @@ class LastWindow(ApiModel):
     late_seconds: int | None = Field(None, description="How late they were. Absent while they are still awaited.")
 
 
+class WarmUp(ApiModel):
+    pod: str = Field(description="The pod that was timed.")
+    created_at: _Time = Field(description="When it was created.")
+    total_seconds: int = Field(description="From then to Ready.")
+    waiting_for_node_seconds: int = Field(description="Until it was scheduled: quota, room, or a new node.")
+    image_pull_seconds: int = Field(description="Until vLLM's container ran: the image, volumes and init containers.")
+    load_seconds: int = Field(description="Until it was Ready: download, load, compile and graph capture.")
+    longest: str = Field(description="The longest part, and what shortens it.")
+
+
 class Status(ApiModel):
     observed_generation: int = Field(-1, description="The generation that this status describes.")
     conditions: tuple[Condition, ...] | None = Field(
@@ -71,5 +81,6 @@ class Status(ApiModel):
     decision: DecisionStatus | None = Field(None, description="Why the count is what it is.")
     next_change: NextChange | None = Field(None, description="The timetable's next change.")
     measured: Measured | None = Field(None, description="The scaler's figures, at most a minute old.")
+    warm_up: WarmUp | None = Field(None, description="Where the latest start's time went.")
     last_window: LastWindow | None = Field(None, description="The latest window to open.")
     learned: FreeForm | None = Field(None, description="The scaler's memory: warm-up, capacity and forecast.")

@@ -18,6 +18,7 @@ from readyby.cli.output import to_yaml
 from readyby.lifecycle.plans import new_record
 from readyby.manifests import children, gateway
 from readyby.manifests.admission import admission_warnings
+from readyby.manifests.advice import pod_warnings
 from readyby.scaling.policy import Policy
 from readyby.sizing.planner import size
 
@@ -75,9 +76,13 @@ def _objects(
     facts = fetch_model(resource, manifests, model_dir)
     sizing = size(resource.spec, facts, default_images=images)
     record = new_record(resource, sizing, facts, defaults)
-    for warning in (*record.warnings, *admission_warnings(resource.spec, record.plan, record.engine_version)):
-        print(f"{resource.metadata.name}: warning: {warning}", file=sys.stderr)
     objects = children.render(resource, record)
+    for warning in (
+        *record.warnings,
+        *pod_warnings(objects[0]),
+        *admission_warnings(resource.spec, record.plan, record.engine_version),
+    ):
+        print(f"{resource.metadata.name}: warning: {warning}", file=sys.stderr)
     if not resource.spec.has_gateway:
         return objects
     image, domain = gateways

@@ -14,7 +14,7 @@ from readyby.lifecycle.live import Live
 from readyby.lifecycle.pods import Pod
 from readyby.sizing.nodes import NodeFacts
 
-CHILD_KINDS = (kinds.DEPLOYMENT, kinds.SERVICE)
+CHILD_KINDS = (kinds.DEPLOYMENT, kinds.LEADER_WORKER_SET, kinds.SERVICE, kinds.DISRUPTION_BUDGET)
 _ALL_NODES = ("", "")
 
 
@@ -45,10 +45,11 @@ class Cache:
     ) -> None:
         scope: Sequence[str | None] = namespaces or [None]
         ours = {"labelSelector": names.OWNER_LABEL}
-        self._children = {
-            kind: Informer(client, Watched(kind, scope, _owner, keep_live(kind), ours), on_change, on_error)
+        children = (
+            Watched(kind, scope, _owner, keep_live(kind), ours, is_optional=kind is kinds.LEADER_WORKER_SET)
             for kind in CHILD_KINDS
-        }
+        )
+        self._children = {watched.kind: Informer(client, watched, on_change, on_error) for watched in children}
         self._pods = Informer(client, Watched(kinds.POD, scope, _owner, Pod.from_object, ours), on_change, on_error)
         autoscalers = Watched(kinds.AUTOSCALER, scope, _autoscaled, lambda _: None)
         self._autoscalers = Informer(client, autoscalers, lambda _: None, on_error)
@@ -76,6 +77,9 @@ class Cache:
             for kind, informer in self._children.items()
             for name, live in informer.group(owner).items()
         }
+
+    def is_installed(self, kind: Kind) -> bool:
+        return not self._children[kind].is_absent
 
     def remember(self, kind: Kind, body: Object) -> None:
         self._children[kind].put(body)

@@ -102,6 +102,11 @@ class Client:
                 return None
             raise
 
+    async def text(self, ref: Ref, subresource: str, query: dict[str, str]) -> str:
+        with _as_api_errors():
+            async with self._slots, await self._send("GET", _path(ref, subresource), query, _REQUEST_SECONDS) as sent:
+                return await sent.text(errors="replace")
+
     async def create(self, ref: Ref, body: Object) -> Object:
         return await self._request("POST", ref.kind.path(ref.namespace), body=body)
 

@@ -29,6 +29,7 @@ class Watched(Generic[_Kept]):
     group_of: Callable[[Object], Key]  # what the object is looked up by
     keep: Callable[[Object], _Kept]  # the part worth its memory
     selectors: dict[str, str] = field(default_factory=dict)
+    is_optional: bool = False  # its CRD need not be installed
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Informer(Generic[_Kept]):
         self._groups: defaultdict[Key, dict[str, _Kept]] = defaultdict(dict)
         self._listed = {namespace: asyncio.Event() for namespace in watched.namespaces}
         self.synced = asyncio.Event()
+        self.is_absent = False
         self._errors: dict[str | None, ApiError] = {}  # by namespace, until its watch works again
         self._said: dict[str | None, str] = {}
         self._followed_to: dict[str | None, int] = {}
@@ -105,10 +107,20 @@ class Informer(Generic[_Kept]):
                 await asyncio.sleep(began + retry_seconds - time.monotonic())  # a proxy may end each watch at once
             except ApiError as error:
                 version = None
-                if error.status != 410:  # an expired version is routine
+                if error.status == 404 and self._watched.is_optional:
+                    self._find_absent(namespace)
+                elif error.status != 410:  # an expired version is routine
                     self._report(namespace, error)
                 await asyncio.sleep(retry_seconds)
                 retry_seconds = min(2 * retry_seconds, _LAST_RETRY_SECONDS)
+
+    def _find_absent(self, namespace: str | None) -> None:
+        self.is_absent = True
+        for key, entry in list(self._entries.items()):
+            self._remove(key, entry.version)
+        self._errors.pop(namespace, None)
+        self._listed[namespace].set()
+        self.synced.set()
 
     def _report(self, namespace: str | None, error: ApiError) -> None:
         if self._said.get(namespace) != error.message:
@@ -126,6 +138,7 @@ class Informer(Generic[_Kept]):
                 self._put(body)
         for key, entry in missing.items():
             self._remove(key, entry.version)
+        self.is_absent = False
         self._errors.pop(namespace, None)
         self._followed_to[namespace] = _version_of(page)
         self._listed[namespace].set()

@@ -14,6 +14,7 @@ from readyby.cluster.kinds import Ref
 from readyby.controller.backoff import Backoff
 from readyby.controller.context import Context
 from readyby.controller.doubts import Doubts
+from readyby.controller.replacing import scale
 from readyby.controller.workload import Workload
 from readyby.lifecycle.contention import Contention
 from readyby.lifecycle.live import Live
@@ -75,7 +76,7 @@ class Counter:
         if policy.advisory:
             await self._advise(decision)
         elif not (obstacle := self._rival(ref, live, requested, now)) and decision.replicas != requested:
-            obstacle = await self._write(ref, live, requested, decision)
+            obstacle = await self._write(workload, requested, decision, samples or ())
             requested = requested if obstacle else decision.replicas
         heard = {sample.pod: sample for sample in samples or ()}
         reported = (heard[pod.name].kv_cache_tokens for pod in workload.replicas.current if pod.name in heard)
@@ -151,7 +152,11 @@ class Counter:
             )
         return self._contention.rival(requested, live.count_writers, now)
 
-    async def _write(self, ref: Ref, live: Live, requested: int, decision: Decision) -> Finding | None:
+    async def _write(
+        self, workload: Workload, requested: int, decision: Decision, samples: tuple[EngineSample, ...]
+    ) -> Finding | None:
+        ref, live = workload.ref, workload.live
+        assert ref and live
         if not self._backoff.is_due(decision.replicas):
             return self._backoff.failure(decision.replicas)
         try:
@@ -159,14 +164,17 @@ class Counter:
             may_lose_pods = decision.replicas < requested and live.body.get("status")
             if may_lose_pods and (objection := await self._doubts.objection_to_lowering(ref, live)):
                 return objection
-            scale = await self._context.client.patch(ref, {"spec": {"replicas": decision.replicas}}, "scale")
+            if workload.scale:
+                version = await workload.scale(decision.replicas, {s.pod: s.running + s.waiting for s in samples})
+            else:
+                version = await scale(self._context.client, ref, decision.replicas)
         except ApiError as error:
             self._context.metrics.count_error("kubernetes")
             failure = Finding(Reason.API_UNAVAILABLE, f"cannot scale {ref}: {error}", passing=True)
             self._backoff.failed(decision.replicas, failure)
             return failure
         self._backoff.succeeded()
-        self._written = (int(scale["metadata"]["resourceVersion"]), decision.replicas)
+        self._written = (version, decision.replicas)
         self._written_at = time.monotonic()
         self._contention.wrote(decision.replicas)
         await self._events.happened(

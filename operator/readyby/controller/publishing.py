@@ -75,6 +75,8 @@ def _warnings(report: Report, verdicts: list[Verdict]) -> Iterator[tuple[tuple[R
     record = report.workload.record
     for warning in record.warnings if record else ():
         yield (Reason.PLAN_WARNING, warning), warning
+    for warning in report.workload.warnings:
+        yield (Reason.REPLICA_WARNING, warning), warning
     if record and record.recommendation:
         yield (Reason.OUT_OF_MEMORY, "recommendation"), report.workload.better_plan or record.recommendation.message
     for warning in report.policy.warnings if report.policy else ():

@@ -16,6 +16,7 @@ from readyby.api.status import (
 )
 from readyby.controller.conditions import Verdict, verdicts
 from readyby.controller.report import Report
+from readyby.lifecycle.warm_up import latest_warm_up
 from readyby.manifests.admission import admission_warnings
 from readyby.manifests.children import endpoint
 from readyby.scaling.decide import Decision
@@ -42,8 +43,10 @@ def derive_status(report: Report, before: Status) -> tuple[Status, list[Verdict]
     warnings = (
         *(workload.record.warnings if workload.record else ()),
         *(admission_warnings(resource.spec, record.plan, record.engine_version) if resource and record else ()),
+        *workload.warnings,
         *(report.policy.warnings if report.policy else ()),
     )
+    has_cache = bool(resource and resource.spec.engine.cache_claim_name)
     status = Status(
         observed_generation=report.generation,
         conditions=tuple(_condition(verdict, report, old_conditions.get(verdict.type)) for verdict in judged),
@@ -59,6 +62,7 @@ def derive_status(report: Report, before: Status) -> tuple[Status, list[Verdict]
         if decision and decision.next_change
         else None,
         measured=_measured(decision) if decision else None,
+        warm_up=latest_warm_up(workload.replicas.serving, before.warm_up, has_cache=has_cache),
         last_window=_last_window(decision) if decision else before.last_window,
         learned=decision.memory.to_status() if decision else before.learned,
     )

@@ -1,5 +1,6 @@
 """What a reconciler knows of the workload that it scales, whether it rendered it or was pointed at it."""
 
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
 from readyby.api.finding import Finding
@@ -27,6 +28,9 @@ class Workload:
     gateways: tuple[Pod, ...] = ()
     gateway_trouble: Finding | None = None
     is_new: bool = False  # created in this very pass
+    warnings: tuple[str, ...] = ()
+    # In place of a plain write to /scale: takes the count and each pod's requests, and returns the new resourceVersion.
+    scale: Callable[[int, Mapping[str, float]], Awaitable[int]] | None = None
 
     @property
     def trouble(self) -> Finding | None:

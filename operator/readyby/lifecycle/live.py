@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from readyby.api import names
 from readyby.api.finding import Finding
 from readyby.api.reasons import Reason
 from readyby.lifecycle import field_managers
@@ -43,6 +44,12 @@ class Live:
 
     @property
     def requested_replicas(self) -> int:
+        """With those that an older workload still holds for it."""
+        whole = self.annotations.get(names.HANDOVER_ANNOTATION, "")
+        return int(whole) if whole.isdecimal() else self.own_replicas
+
+    @property
+    def own_replicas(self) -> int:
         return int(self.body["spec"].get("replicas", 1))
 
     @property
@@ -54,9 +61,16 @@ class Live:
         return bool(status.get("updatedReplicas", 0) < status.get("replicas", 0))
 
     @property
+    def ready_replicas(self) -> int:
+        return int(self.body.get("status", {}).get("readyReplicas", 0))
+
+    @property
+    def is_observed(self) -> bool:
+        return bool(self.body.get("status", {}).get("observedGeneration") == self.body["metadata"].get("generation"))
+
+    @property
     def is_overdue(self) -> bool:
-        is_current = self.body.get("status", {}).get("observedGeneration") == self.body["metadata"].get("generation")
-        return is_current and self._condition("Progressing").get("reason") == "ProgressDeadlineExceeded"
+        return self.is_observed and self._condition("Progressing").get("reason") == "ProgressDeadlineExceeded"
 
     @property
     def refusal(self) -> Finding | None:

@@ -15,6 +15,11 @@ class Ownership(Enum):
     FOREIGN = auto()
 
 
+def runs_engines(child: dict[str, Any]) -> bool:
+    role = child["metadata"].get("labels", {}).get(names.ROLE_LABEL)
+    return child["kind"] in _WORKLOAD_KINDS and role == names.SERVER_ROLE
+
+
 def ownership(child: dict[str, Any], parent: Metadata) -> Ownership:
     metadata = child["metadata"]
     owners = metadata.get("ownerReferences") or ()
@@ -23,7 +28,6 @@ def ownership(child: dict[str, Any], parent: Metadata) -> Ownership:
     # Only one LLMDeployment can have this name, so a namesake with another UID is gone.
     has_live_owner = any((owner["kind"], owner["name"]) != (names.KIND, parent.name) for owner in owners)
     labels = metadata.get("labels", {})
-    holds_plan = child["kind"] in _WORKLOAD_KINDS and labels.get(names.ROLE_LABEL) == names.SERVER_ROLE
-    mark = names.PLAN_ANNOTATION if holds_plan else names.APPLIED_ANNOTATION
+    mark = names.PLAN_ANNOTATION if runs_engines(child) else names.APPLIED_ANNOTATION
     is_marked = labels.get(names.OWNER_LABEL) == parent.name and mark in metadata.get("annotations", {})
     return Ownership.ORPHAN if is_marked and not has_live_owner else Ownership.FOREIGN

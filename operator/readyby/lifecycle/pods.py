@@ -1,7 +1,7 @@
 """What matters about one pod, read from its object."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -12,6 +12,23 @@ from readyby.sizing.failures import MemoryFailure, diagnose
 
 _ROUTINE_WAITS = (None, "ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 _LONGEST_QUOTE = 400
+# The scheduler's words for what another pod holds, as opposed to a node that could never do.
+_NO_ROOM = re.compile(r"Insufficient|Too many pods|free ports|anti-affinity|topology spread|ReadWriteOncePod")
+# vLLM's processes each end on an error that only says that another has failed.
+_ECHO = re.compile(r"root cause|EngineDeadError|See stack trace|CancelledError")
+_LOG_PREFIX = re.compile(r"^(\(\w+ pid=\d+\) )?(ERROR [\d:\- ]+\[[\w./:]+\] )?")
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f]")
+_LWS = "leaderworkerset.sigs.k8s.io"
+
+
+@dataclass(frozen=True, slots=True)
+class Crash:
+    """A container's latest failed run."""
+
+    container: str
+    run: int  # counts from 0
+    is_previous: bool  # as `kubectl logs --previous` has it
+    exit_code: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,10 +46,43 @@ class Pod:
     has_started: bool  # its engine is past the startup probe, or has been restarted
     trouble: Finding | None
     memory_failure: MemoryFailure | None  # of its last run, also when it has recovered since
+    crash: Crash | None = None
+    node: str | None = None
+    gpu_type: str | None = None
+    restarted_at: str | None = None  # the mark of `kubectl rollout restart`
+    replica_set: str | None = None
+    group: str | None = None  # for the pods of a LeaderWorkerSet
+    deletion_cost: int = 0
+    gone_by: datetime | None = None  # the end of its grace period
+    lacks_room: bool = False
+    mounting: bool = False  # on a node, and waiting for its volumes
+    scheduled_at: datetime | None = None
+    running_at: datetime | None = None  # None once its engine has been restarted
+    unready_workers: int = 0
 
     @property
     def serving(self) -> bool:
         return self.ready_at is not None and not self.leaving
+
+    @property
+    def is_starting(self) -> bool:
+        """It is on a node, and can be expected to become Ready."""
+        return self.scheduled and not (self.leaving or self.serving or self.trouble)
+
+    def with_log(self, log: str) -> "Pod":
+        """With the cause of its crash read from the log, of which the termination message is only the end."""
+        assert self.crash is not None
+        failure = self.memory_failure or diagnose(log, None)
+        trouble = _crashed(self.crash.container, self.crash.exit_code, log, failure)
+        return replace(self, memory_failure=failure, trouble=trouble)
+
+    def with_cause_from(self, earlier: "Pod") -> "Pod":
+        is_unexplained = self.trouble is not None and self.trouble.reason is Reason.CRASHING
+        return replace(
+            self,
+            memory_failure=self.memory_failure or earlier.memory_failure,
+            trouble=earlier.trouble if is_unexplained else self.trouble,
+        )
 
     @classmethod
     def from_object(cls, body: dict[str, Any]) -> "Pod":
@@ -46,11 +96,16 @@ class Pod:
         failures = (diagnose(death.get("message", ""), death.get("reason", "")) for death in deaths)
         memory_failure = next(filter(None, failures), None)
         created_at = metadata["creationTimestamp"]
+        labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+        owners = metadata.get("ownerReferences") or ()
+        scheduling, cost = conditions.get("PodScheduled", {}), annotations.get(names.DELETION_COST_ANNOTATION, "")
+        engine: dict[str, Any] = next((each for each in containers if each["name"] == names.CONTAINER_NAME), {})
+        running = {} if engine.get("restartCount") else engine.get("state", {}).get("running", {})
         return cls(
             name=metadata["name"],
             uid=metadata["uid"],
-            role=metadata.get("labels", {}).get(names.ROLE_LABEL),
-            revision=metadata.get("annotations", {}).get(names.REVISION_ANNOTATION),
+            role=labels.get(names.ROLE_LABEL),
+            revision=annotations.get(names.REVISION_ANNOTATION),
             created_at=datetime.fromisoformat(created_at),
             gpus=0 if ended else sum(_gpus(container) for container in spec["containers"]),
             leaving=ended or "deletionTimestamp" in metadata,
@@ -60,7 +115,36 @@ class Pod:
             has_started=any(container.get("restartCount") for container in containers) or _all_started(status),
             trouble=None if is_ready else _trouble(spec, conditions, containers, memory_failure),
             memory_failure=memory_failure,
+            crash=next(filter(None, map(_crash, containers)), None),
+            node=spec.get("nodeName"),
+            gpu_type=annotations.get(names.GPU_TYPE_ANNOTATION),
+            restarted_at=annotations.get(names.RESTARTED_AT_ANNOTATION),
+            replica_set=next((owner["name"] for owner in owners if owner["kind"] == "ReplicaSet"), None),
+            group=f"{labels[f'{_LWS}/name']}-{labels.get(f'{_LWS}/group-index')}" if f"{_LWS}/name" in labels else None,
+            deletion_cost=int(cost) if re.fullmatch(r"-?\d+", cost) else 0,
+            gone_by=_moment(metadata.get("deletionTimestamp")),
+            lacks_room=not spec.get("nodeName")
+            and bool(spec.get("schedulingGates") or _NO_ROOM.search(_schedulers_words(scheduling))),
+            mounting=not ended and conditions.get("PodReadyToStartContainers", {}).get("status") == "False",
+            scheduled_at=_moment(scheduling.get("lastTransitionTime")),
+            running_at=_moment(running.get("startedAt")),
         )
+
+
+def _moment(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+def _schedulers_words(scheduling: dict[str, Any]) -> str:
+    return str(scheduling.get("message", "")).split(" preemption:")[0].split(" no new claims to deallocate")[0]
+
+
+def _crash(container: dict[str, Any]) -> Crash | None:
+    death, state = _death(container), container.get("state", {})
+    if death is None:
+        return None
+    run = container.get("restartCount", 0) - ("running" in state)
+    return Crash(container["name"], run, "terminated" not in state, death.get("exitCode"))
 
 
 def _all_started(status: dict[str, Any]) -> bool:
@@ -90,17 +174,16 @@ def _trouble(
         return Finding(Reason.WAITING_FOR_QUOTA, f"waiting for quota (scheduling gate {gates})", passing=True)
     scheduling = conditions.get("PodScheduled", {})
     if scheduling.get("status") == "False":
-        words = scheduling.get("message", "").split(" preemption:")[0].split(" no new claims to deallocate")[0]
-        return Finding(Reason.UNSCHEDULABLE, f"no node has room: {_shortened(words)}", passing=True)
+        words = _schedulers_words(scheduling)
+        lead = "no node has room" if _NO_ROOM.search(words) else "no node can take it"
+        return Finding(Reason.UNSCHEDULABLE, f"{lead}: {_shortened(words)}", passing=True)
     for container in containers:
         waiting = container.get("state", {}).get("waiting", {})
         if waiting.get("reason") not in _ROUTINE_WAITS:
             return Finding(Reason.CANNOT_START, _cannot_start(container, waiting))
         # It counts as crashing through each new try, until one gets past the startup probe.
         if (death := _death(container)) and not container.get("started") and not container.get("ready"):
-            if memory_failure:
-                return Finding(Reason.OUT_OF_MEMORY, memory_failure.message)
-            return Finding(Reason.CRASHING, _crashed(container, death))
+            return _crashed(container["name"], death.get("exitCode"), death.get("message", ""), memory_failure)
     return None
 
 
@@ -110,12 +193,19 @@ def _cannot_start(container: dict[str, Any], waiting: dict[str, Any]) -> str:
     return f"container {container['name']} cannot start: {_shortened(waiting.get('message') or waiting['reason'])}"
 
 
-def _crashed(container: dict[str, Any], death: dict[str, Any]) -> str:
-    lines = [line.strip() for line in death.get("message", "").splitlines() if line.strip()]
-    # vLLM's last line is often a wrapper that only points to "the root cause above".
-    errors = [line for line in lines if re.search(r"(Error|Exception|error): ", line) and "root cause" not in line]
-    last_words = f": {_shortened((errors or lines)[-1])}" if lines else "; see its log"
-    return f"container {container['name']} exited with status {death.get('exitCode')}{last_words}"
+def _crashed(container: str, exit_code: int | None, log: str, memory_failure: MemoryFailure | None) -> Finding:
+    if memory_failure:
+        return Finding(Reason.OUT_OF_MEMORY, memory_failure.message)
+    lines = [_LOG_PREFIX.sub("", line).strip() for line in _TERMINAL_CODES.sub("", log).splitlines() if line.strip()]
+    errors = [
+        at for at, line in enumerate(lines) if re.search(r"(Error|Exception|error): ", line) and not _ECHO.search(line)
+    ]
+    quote = lines[-1] if lines else ""
+    if errors:  # pydantic gives a heading, and the reason on the next lines
+        at = errors[-1]
+        quote = " ".join(lines[at : at + (3 if "validation error" in lines[at] else 1)]).split(" [type=")[0]
+    last_words = f": {_shortened(quote)}" if quote else "; see its log"
+    return Finding(Reason.CRASHING, f"container {container} exited with status {exit_code}{last_words}")
 
 
 def _shortened(text: str) -> str:

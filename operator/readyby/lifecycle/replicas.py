@@ -2,17 +2,22 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from readyby.api.finding import Finding
 from readyby.lifecycle.pods import Pod
 from readyby.scaling.observation import Start
+
+# Longer than the kubelet's longest back-off, and short enough to try again once a missing Secret or image is there.
+_REMEMBER_FAILURE = timedelta(minutes=10)
 
 
 @dataclass(frozen=True)
 class Replicas:
     pods: tuple[Pod, ...] = ()  # one for each replica: the pod that answers requests
     revision: str | None = None  # None: every pod counts as current
+    restarted_at: str | None = None
+    past_failure: Finding | None = None  # of a pod of this revision that is gone, as a failed group's pods soon are
 
     @property
     def serving(self) -> list[Pod]:
@@ -20,7 +25,20 @@ class Replicas:
 
     @property
     def current(self) -> list[Pod]:
-        return [pod for pod in self.pods if not pod.leaving and self.revision in (None, pod.revision)]
+        return [pod for pod in self.pods if not pod.leaving and self._is_current(pod)]
+
+    @property
+    def old(self) -> list[Pod]:
+        return [pod for pod in self.pods if not pod.leaving and not self._is_current(pod)]
+
+    def _is_current(self, pod: Pod) -> bool:
+        return self.revision is None or (self.revision, self.restarted_at) == (pod.revision, pod.restarted_at)
+
+    @property
+    def is_failing(self) -> bool:
+        """The current revision cannot start."""
+        trouble = self.trouble
+        return trouble is not None and not trouble.passing and not self.current_serving
 
     @property
     def current_serving(self) -> int:
@@ -28,21 +46,38 @@ class Replicas:
 
     @property
     def outdated(self) -> int:
-        return sum(not pod.leaving for pod in self.pods) - len(self.current)
+        return len(self.old)
 
     @property
     def starting(self) -> int:
-        """Those on a node that can be expected to become Ready."""
-        return sum(pod.scheduled and not (pod.leaving or pod.serving or pod.trouble) for pod in self.pods)
+        return sum(pod.is_starting for pod in self.pods)
 
     @property
     def trouble(self) -> Finding | None:
         """The worst that any pod of the current revision has."""
         troubled = [(pod.trouble, pod) for pod in self.current if pod.trouble]
-        if not troubled:
-            return None
+        if not troubled or (self.past_failure and all(trouble.passing for trouble, _ in troubled)):
+            return self.past_failure
         worst, pod = min(troubled, key=lambda pair: (pair[0].passing, pair[1].created_at, pair[1].name))
         return Finding(worst.reason, f"pod {pod.name}: {worst.message}", worst.passing)
+
+
+class FailureMemory:
+    """Keeps why a revision that has never served failed, since the pod that showed it may be deleted at once."""
+
+    def __init__(self) -> None:
+        self._last: tuple[str | None, datetime, Finding] | None = None
+
+    def recall(self, replicas: Replicas, now: datetime) -> Finding | None:
+        for pod in replicas.pods:
+            # A pod that is stopped while it starts also ends with an error.
+            is_own_fault = not pod.leaving or bool(pod.crash and (pod.crash.run or pod.crash.is_previous))
+            if pod.revision == replicas.revision and pod.trouble and not pod.trouble.passing and is_own_fault:
+                self._last = (pod.revision, now, Finding(pod.trouble.reason, f"pod {pod.name}: {pod.trouble.message}"))
+                break
+        if self._last and self._last[0] == replicas.revision and now - self._last[1] < _REMEMBER_FAILURE:
+            return self._last[2]
+        return None
 
 
 class StartTimer:

@@ -5,13 +5,7 @@ from readyby.api.model import ModelSpec
 from readyby.api.record import PlanRecord
 from readyby.api.resource import Spec
 from readyby.manifests.admission import engine_limit
-from readyby.sizing.releases import release_of
-
-_FIRST_RELEASE_THAT_DRAINS = (0, 18)
-
-
-def drains_itself(record: PlanRecord) -> bool:
-    return release_of(None, record.engine_version) >= _FIRST_RELEASE_THAT_DRAINS
+from readyby.manifests.draining import Drain
 
 
 def serve_arguments(spec: Spec, model: ModelSpec, record: PlanRecord) -> list[str]:
@@ -29,7 +23,7 @@ def serve_arguments(spec: Spec, model: ModelSpec, record: PlanRecord) -> list[st
         "--dtype": None if model.dtype == "auto" else model.dtype,
         "--quantization": model.quantization,
         "--kv-cache-dtype": None if model.kv_cache_dtype == "auto" else model.kv_cache_dtype,
-        "--shutdown-timeout": spec.engine.drain_seconds if drains_itself(record) else None,
+        "--shutdown-timeout": Drain.of(spec, record).shutdown_seconds,
     }
     # The served name is always given: offline, vLLM would label its metrics with a local path instead.
     arguments = [model.name, "--served-model-name", *(model.served_names or [model.name])]

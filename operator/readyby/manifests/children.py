@@ -3,60 +3,109 @@
 from typing import Any
 
 from readyby.api import names
-from readyby.api.errors import SpecError
-from readyby.api.model import ModelSpec
-from readyby.api.reasons import Reason
 from readyby.api.record import PlanRecord, digest
 from readyby.api.resource import LLMDeployment
+from readyby.api.rollout import Pace
 from readyby.manifests.gateway import engine_keys
-from readyby.manifests.labels import child_metadata, selector
-from readyby.manifests.pod import pod_template
+from readyby.manifests.groups import group_name
+from readyby.manifests.labels import child_metadata, kueue_labels, selector
+from readyby.manifests.pod import pod_templates
 
 _NODE_AND_IMAGE_SECONDS = 900  # for a new node and the image pull, which come before the startup probe
 
 
-def render(resource: LLMDeployment, record: PlanRecord) -> list[dict[str, Any]]:
-    """The workload comes first. It has no replica count: that is written through /scale."""
-    model = resource.spec.model
+def render(resource: LLMDeployment, record: PlanRecord, pace: Pace | None = None) -> list[dict[str, Any]]:
+    """The workload comes first. It has no replica count: that is written through /scale. Raises SpecError."""
+    model, rollout = resource.spec.model, resource.spec.rollout
     assert model is not None, "a targetRef renders nothing"
-    if record.plan.nodes_per_replica > 1:
-        raise SpecError(
-            Reason.INVALID_LAYOUT,
-            "spec.gpu",
-            f"one replica needs {record.plan.nodes_per_replica} nodes, and Readyby runs a replica on one node;"
-            " choose a larger GPU or quantized weights",
-        )
-    workload = _deployment(resource, model, record)
+    pace = pace or (rollout.pinned if rollout else None) or Pace()
+    server, *workers = pod_templates(resource, model, record)
+    if workers:
+        workload = _leader_worker_set(resource, record, pace, server, workers[0])
+    else:
+        workload = _deployment(resource, record, pace, server)
+    workload["metadata"]["labels"] |= kueue_labels(resource)
     workload["metadata"]["annotations"][names.PLAN_ANNOTATION] = record.to_annotation()
     engine_keys(resource, workload)  # an overflow that cannot be guarded is refused before anything changes
-    children = [workload, _service(resource)]
+    if pace.keep_serving is not None:
+        workload["metadata"]["annotations"][names.KEEP_SERVING_ANNOTATION] = str(pace.keep_serving)
+    children = [workload, _service(resource), _disruption_budget(resource, pace)]
     for child in children:
         child["metadata"]["annotations"][names.APPLIED_ANNOTATION] = digest(child)
     return children
 
 
+def server_template(workload: dict[str, Any]) -> dict[str, Any]:
+    """Of the pod that answers requests."""
+    spec = workload["spec"]
+    template: dict[str, Any] = spec.get("template") or spec["leaderWorkerTemplate"].get("leaderTemplate", {})
+    return template
+
+
 def revision_of(workload: dict[str, Any]) -> str | None:
-    revision: str | None = (
-        workload["spec"]["template"]["metadata"].get("annotations", {}).get(names.REVISION_ANNOTATION)
-    )
-    return revision
+    return pod_annotation(workload, names.REVISION_ANNOTATION)
+
+
+def pod_annotation(workload: dict[str, Any], key: str) -> str | None:
+    value: str | None = server_template(workload).get("metadata", {}).get("annotations", {}).get(key)
+    return value
 
 
 def endpoint(resource: LLMDeployment) -> str:
     return f"http://{resource.metadata.name}.{resource.metadata.namespace}.svc:{names.PORT}/v1"
 
 
-def _deployment(resource: LLMDeployment, model: ModelSpec, record: PlanRecord) -> dict[str, Any]:
+def _deployment(resource: LLMDeployment, record: PlanRecord, pace: Pace, template: dict[str, Any]) -> dict[str, Any]:
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
         "metadata": child_metadata(resource, resource.metadata.name),
         "spec": {
             "selector": {"matchLabels": selector(resource)},
-            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
+            "strategy": {"type": "RollingUpdate", "rollingUpdate": _limits(pace)},
+            **({"paused": True} if pace.paused else {}),
             "progressDeadlineSeconds": _NODE_AND_IMAGE_SECONDS + record.placement.startup_seconds,
             "revisionHistoryLimit": 2,
-            "template": pod_template(resource, model, record),
+            "template": template,
+        },
+    }
+
+
+def _leader_worker_set(
+    resource: LLMDeployment, record: PlanRecord, pace: Pace, leader: dict[str, Any], worker: dict[str, Any]
+) -> dict[str, Any]:
+    return {
+        "apiVersion": "leaderworkerset.x-k8s.io/v1",
+        "kind": "LeaderWorkerSet",
+        "metadata": child_metadata(resource, group_name(resource, record, leader)),
+        "spec": {
+            "startupPolicy": "LeaderCreated",  # the leader is not Ready until its workers have joined
+            "rolloutStrategy": {"type": "RollingUpdate", "rollingUpdateConfiguration": _limits(pace)},
+            "leaderWorkerTemplate": {
+                "size": record.plan.nodes_per_replica,
+                "restartPolicy": "RecreateGroupOnPodRestart",  # a rank cannot rejoin
+                "leaderTemplate": leader,
+                "workerTemplate": worker,
+            },
+        },
+    }
+
+
+def _limits(pace: Pace) -> dict[str, int]:
+    return {"maxSurge": pace.max_surge, "maxUnavailable": pace.max_unavailable}
+
+
+def _disruption_budget(resource: LLMDeployment, pace: Pace) -> dict[str, Any]:
+    """One replica at a time, and so also the only one. Workers count: a group goes down with any of its pods."""
+    roles = {"key": names.ROLE_LABEL, "operator": "In", "values": [names.SERVER_ROLE, names.WORKER_ROLE]}
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": child_metadata(resource, resource.metadata.name),
+        "spec": {
+            "selector": {"matchLabels": {names.OWNER_LABEL: resource.metadata.name}, "matchExpressions": [roles]},
+            "maxUnavailable": 1 + pace.written_off_pods,
+            "unhealthyPodEvictionPolicy": "AlwaysAllow",
         },
     }
 

@@ -16,6 +16,12 @@ def labels(resource: LLMDeployment, role: str = names.SERVER_ROLE) -> dict[str, 
     return selector(resource, role) | {"app.kubernetes.io/managed-by": names.FIELD_MANAGER}
 
 
+def kueue_labels(resource: LLMDeployment) -> dict[str, str]:
+    """Those of a checked podTemplate. Kueue reads them on the workload."""
+    given = ((resource.spec.pod_template or {}).get("metadata") or {}).get("labels") or {}
+    return {key: value for key, value in given.items() if key.startswith("kueue.x-k8s.io/") and value is not None}
+
+
 def child_metadata(resource: LLMDeployment, name: str, role: str = names.SERVER_ROLE) -> dict[str, Any]:
     parent = resource.metadata
     metadata: dict[str, Any] = {"name": name}

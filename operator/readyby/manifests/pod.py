@@ -8,47 +8,82 @@ from readyby.api.model import ModelSpec
 from readyby.api.plan import Placement
 from readyby.api.record import PlanRecord, digest
 from readyby.api.resource import LLMDeployment, Spec
-from readyby.manifests.arguments import drains_itself, serve_arguments
-from readyby.manifests.labels import labels
+from readyby.manifests.arguments import serve_arguments
+from readyby.manifests.draining import Drain
+from readyby.manifests.groups import leader_and_worker
+from readyby.manifests.labels import labels, selector
+from readyby.manifests.template_merge import merged
+from readyby.sizing.releases import release_of
 
-# Time for kube-proxy to stop sending connections. A draining vLLM keeps its port open and aborts new requests.
-_WITHDRAW_SECONDS = 5
-_EXIT_SECONDS = 15
 _STARTUP_PROBE_SECONDS = 2  # every second between warm and Ready is a second of warm-up
+_CACHE_PATH = "/cache"
+# The official CUDA image has this user, in group 0, from this release on.
+_USER = 2000
+_FIRST_RELEASE_WITH_A_USER = (0, 22)
 
 
-def pod_template(resource: LLMDeployment, model: ModelSpec, record: PlanRecord) -> dict[str, Any]:
+def pod_templates(resource: LLMDeployment, model: ModelSpec, record: PlanRecord) -> list[dict[str, Any]]:
+    """Of the pod that answers requests and, for a replica that spans nodes, of its workers. Raises SpecError."""
     annotations = {
         "prometheus.io/scrape": "true",
         "prometheus.io/port": str(names.PORT),
         "prometheus.io/path": "/metrics",
+        names.GPU_TYPE_ANNOTATION: record.plan.gpu_type,
     }
-    template = {
+    ours = {
         "metadata": {"labels": labels(resource), "annotations": annotations},
-        "spec": _pod_spec(resource.spec, model, record),
+        "spec": _pod_spec(resource, model, record),
     }
-    annotations[names.REVISION_ANNOTATION] = digest(template)
-    return template
+    templates = [merged(ours, resource.spec.pod_template, record.placement.resource_name)]
+    if record.plan.nodes_per_replica > 1:
+        templates = leader_and_worker(templates[0], record, Drain.of(resource.spec, record))
+    revision = digest(templates)
+    for template in templates:
+        template["metadata"]["annotations"][names.REVISION_ANNOTATION] = revision
+    return templates
 
 
-def _pod_spec(spec: Spec, model: ModelSpec, record: PlanRecord) -> dict[str, Any]:
-    placement, defaults = record.placement, record.pod_defaults
+def _pod_spec(resource: LLMDeployment, model: ModelSpec, record: PlanRecord) -> dict[str, Any]:
+    spec, placement, defaults = resource.spec, record.placement, record.pod_defaults
     pod = {
         "containers": [_container(spec, model, record)],
-        "volumes": [volume for volume, _ in _volumes(model, placement)],
+        "volumes": list({volume["name"]: volume for volume, _ in _volumes(spec, model, placement)}.values()),
         **_node_binding(placement),
         "tolerations": [
             {"key": placement.resource_name, "operator": "Exists", "effect": "NoSchedule"},
             *defaults.tolerations,
         ],
-        "terminationGracePeriodSeconds": _WITHDRAW_SECONDS + spec.engine.drain_seconds + _EXIT_SECONDS,
+        "terminationGracePeriodSeconds": Drain.of(spec, record).grace_seconds,
         "enableServiceLinks": False,  # a Service named vllm would set VLLM_PORT, which vLLM refuses
         "automountServiceAccountToken": False,
-        "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": _security_context(spec, record),
     }
+    if record.plan.nodes_per_replica == 1:  # a group takes whole nodes
+        pod["topologySpreadConstraints"] = [_spread_over_nodes(resource)]
     if defaults.image_pull_secrets:
         pod["imagePullSecrets"] = [{"name": name} for name in defaults.image_pull_secrets]
     return pod
+
+
+def _security_context(spec: Spec, record: PlanRecord) -> dict[str, Any]:
+    context: dict[str, Any] = {"seccompProfile": {"type": "RuntimeDefault"}}
+    repository = record.image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+    if repository == "vllm-openai" and release_of(None, record.engine_version) >= _FIRST_RELEASE_WITH_A_USER:
+        context |= {"runAsNonRoot": True, "runAsUser": _USER, "runAsGroup": 0}
+        if spec.engine.cache_claim_name:  # a new volume belongs to root
+            context |= {"fsGroup": _USER, "fsGroupChangePolicy": "OnRootMismatch"}
+    return context
+
+
+def _spread_over_nodes(resource: LLMDeployment) -> dict[str, Any]:
+    """A preference: a replica beside another is better than none. Each revision spreads by itself."""
+    return {
+        "topologyKey": "kubernetes.io/hostname",
+        "maxSkew": 1,
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": selector(resource)},
+        "matchLabelKeys": ["pod-template-hash"],
+    }
 
 
 def _node_binding(placement: Placement) -> dict[str, Any]:
@@ -64,7 +99,6 @@ def _node_binding(placement: Placement) -> dict[str, Any]:
 def _container(spec: Spec, model: ModelSpec, record: PlanRecord) -> dict[str, Any]:
     placement = record.placement
     gpus = {placement.resource_name: str(record.plan.gpus_per_replica // record.plan.nodes_per_replica)}
-    wait_seconds = _WITHDRAW_SECONDS + (0 if drains_itself(record) else spec.engine.drain_seconds)
     return {
         "name": names.CONTAINER_NAME,
         "image": record.image,
@@ -76,12 +110,12 @@ def _container(spec: Spec, model: ModelSpec, record: PlanRecord) -> dict[str, An
             "requests": {"cpu": f"{placement.cpu_millicores}m", "memory": f"{placement.memory_mib}Mi", **gpus},
             "limits": gpus,
         },
-        "volumeMounts": [mount for _, mount in _volumes(model, placement)],
+        "volumeMounts": [mount for _, mount in _volumes(spec, model, placement)],
         # vLLM refuses connections while it downloads, loads and compiles.
         "startupProbe": _probe(_STARTUP_PROBE_SECONDS, math.ceil(placement.startup_seconds / _STARTUP_PROBE_SECONDS)),
         "readinessProbe": _probe(5, 3),
         "livenessProbe": _probe(10, 6),
-        "lifecycle": {"preStop": {"exec": {"command": ["sleep", str(wait_seconds)]}}},
+        "lifecycle": Drain.of(spec, record).server_hook(),
         "terminationMessagePolicy": "FallbackToLogsOnError",  # so that status can quote vLLM
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
@@ -100,11 +134,14 @@ def _environment(spec: Spec, model: ModelSpec) -> list[dict[str, Any]]:
     ours: list[dict[str, Any]] = []
     if model.token_secret_ref:
         ours.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": model.token_secret_ref.to_wire()}})
+    if spec.engine.cache_claim_name:
+        ours.append({"name": "HF_HOME", "value": f"{_CACHE_PATH}/huggingface"})
+        ours.append({"name": "VLLM_CACHE_ROOT", "value": f"{_CACHE_PATH}/vllm"})
     theirs = [variable.to_wire() for variable in spec.engine.env or ()]
     return list({variable["name"]: variable for variable in ours + theirs}.values())
 
 
-def _volumes(model: ModelSpec, placement: Placement) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+def _volumes(spec: Spec, model: ModelSpec, placement: Placement) -> list[tuple[dict[str, Any], dict[str, Any]]]:
     """Each volume with its mount."""
     volumes: list[tuple[dict[str, Any], dict[str, Any]]] = [
         (
@@ -112,11 +149,19 @@ def _volumes(model: ModelSpec, placement: Placement) -> list[tuple[dict[str, Any
             {"name": "shm", "mountPath": "/dev/shm"},
         )
     ]
-    if model.claim_name:
+    cache = spec.engine.cache_claim_name
+    if cache:
         volumes.append(
             (
-                {"name": "models", "persistentVolumeClaim": {"claimName": model.claim_name, "readOnly": True}},
-                {"name": "models", "mountPath": "/models", "readOnly": True},
+                {"name": "cache", "persistentVolumeClaim": {"claimName": cache}},
+                {"name": "cache", "mountPath": _CACHE_PATH},
             )
+        )
+    if model.claim_name:
+        # The kubelet hangs on a pod that names one claim in two volumes.
+        name = "cache" if model.claim_name == cache else "models"
+        volume = {"name": name, "persistentVolumeClaim": {"claimName": model.claim_name, "readOnly": True}}
+        volumes.append(
+            (volumes[-1][0] if name == "cache" else volume, {"name": name, "mountPath": "/models", "readOnly": True})
         )
     return volumes

@@ -1,0 +1,62 @@
+"""The reads and writes by which replicas are replaced or removed in good order."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing, suppress
+
+from readyby.api import names
+from readyby.cluster import kinds
+from readyby.cluster.client import ApiError, Client
+from readyby.cluster.kinds import Ref
+from readyby.lifecycle.disruption import deletion_costs
+from readyby.lifecycle.live import Live
+from readyby.lifecycle.pods import Pod
+from readyby.lifecycle.replicas import Replicas
+
+# What the cluster autoscaler and Karpenter post on a pod for which they start a node.
+_NODE_IS_COMING = ("TriggeredScaleUp", "Nominated")
+_ASK_EVERY_SECONDS = 5
+
+
+class NodeNews:
+    """Whether a node autoscaler has promised a node to a waiting replica."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._promised: str | None = None
+        self._asked_at = 0.0
+
+    async def is_coming(self, namespace: str, waiting: Sequence[Pod]) -> bool:
+        pod = min(waiting, key=lambda pod: (pod.created_at, pod.name), default=None)
+        if pod and pod.uid != self._promised and time.monotonic() - self._asked_at > _ASK_EVERY_SECONDS:
+            self._asked_at = time.monotonic()
+            selectors = {"fieldSelector": f"involvedObject.uid={pod.uid}"}
+            with suppress(ApiError):
+                async with aclosing(self._client.pages(kinds.EVENT, namespace, selectors)) as pages:
+                    if any(event.get("reason") in _NODE_IS_COMING for event in (await anext(pages))["items"]):
+                        self._promised = pod.uid
+        return pod is not None and pod.uid == self._promised
+
+
+async def mark_least_busy(
+    client: Client, namespace: str, serving: Sequence[Pod], in_flight: Mapping[str, float], keep: int
+) -> None:
+    costs = deletion_costs(serving, in_flight, keep)
+    for pod in serving:
+        if costs[pod.name] != pod.deletion_cost:
+            patch = {"metadata": {"annotations": {names.DELETION_COST_ANNOTATION: str(costs[pod.name])}}}
+            with suppress(ApiError):  # the order is a courtesy: whichever pod goes is drained
+                await client.patch(Ref(kinds.POD, namespace, pod.name), patch)
+
+
+async def scale(client: Client, ref: Ref, replicas: int) -> int:
+    """Returns the workload's new resourceVersion."""
+    written = await client.patch(ref, {"spec": {"replicas": replicas}}, "scale")
+    return int(written["metadata"]["resourceVersion"])
+
+
+async def empty_failing_revision(client: Client, namespace: str, paused: Live, replicas: Replicas) -> None:
+    """A paused Deployment gives its whole count to the only ReplicaSet that has pods; resumed, it tries one anew."""
+    if paused.is_observed and paused.body["spec"].get("paused"):
+        for name in {pod.replica_set for pod in replicas.current if pod.replica_set}:
+            await scale(client, Ref(kinds.REPLICA_SET, namespace, name), 0)

@@ -1,0 +1,138 @@
+"""How fast a rollout may go: with a surge while there is room, and otherwise one replica at a time in place."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+from readyby.api import names
+from readyby.api.plan import Plan
+from readyby.api.rollout import Pace, Rollout
+from readyby.lifecycle.live import Live
+from readyby.lifecycle.pods import Pod
+from readyby.lifecycle.replicas import Replicas
+
+# The cluster autoscaler and Karpenter both answer a Pending pod within about 10 s, and a GPU node takes minutes.
+_WAIT_FOR_ROOM = timedelta(seconds=30)
+_WAIT_FOR_NODE = timedelta(minutes=15)
+
+_Name = TypeVar("_Name")
+
+
+@dataclass(frozen=True)
+class Situation:
+    replicas: Replicas
+    requested: int
+    plan: Plan  # of the current revision
+    now: datetime
+    over_quota: bool = False  # a ResourceQuota refuses its pods
+    has_single_node_claim: bool = False
+    handing_over: bool = False  # an older workload, of another kind or name, still exists
+
+    @property
+    def is_replacing(self) -> bool:
+        return self.handing_over or bool(self.replicas.old)
+
+    @property
+    def crowded_out(self) -> list[Pod]:
+        """The new pods that wait for something which old ones hold."""
+        return [p for p in self.replicas.current if p.lacks_room or (p.mounting and self.has_single_node_claim)]
+
+    @property
+    def is_waiting_for_room(self) -> bool:
+        """And stopping an old replica would help: none is on its way out, and they have the GPUs that are wanted."""
+        replicas = self.replicas
+        return (
+            (bool(self.crowded_out) or self.over_quota)
+            and any(pod.scheduled and pod.gpu_type in (None, self.plan.gpu_type) for pod in replicas.old)
+            and not any(pod.gpus and pod.gone_by and pod.gone_by > self.now for pod in replicas.pods)
+            and not any(pod.is_starting and pod not in self.crowded_out for pod in replicas.current)
+        )
+
+    @property
+    def step(self) -> int:
+        """The old replicas that make room for one new one."""
+        old_gpus = min((pod.gpus for pod in self.replicas.old if pod.gpus), default=self.plan.gpus_per_replica)
+        return math.ceil(self.plan.gpus_per_replica / old_gpus)
+
+
+def stored_floor(workload: Live | None) -> int | None:
+    text = workload.annotations.get(names.KEEP_SERVING_ANNOTATION, "") if workload else ""
+    return int(text) if text.isdecimal() else None
+
+
+class Pacer:
+    """`floor` is the count that must go on serving. It is set once in a rollout, so that failures do not add up."""
+
+    def __init__(self, floor: int | None = None) -> None:
+        self._floor = floor
+        self._in_place = floor is not None
+        self._revision: str | None = None
+        self._waiting_since: datetime | None = None
+
+    def pace(self, rollout: Rollout, seen: Situation, *, node_is_coming: bool = False) -> Pace:
+        replicas = seen.replicas
+        if self._revision not in (None, replicas.revision) or replicas.is_failing or not seen.is_replacing:
+            self._in_place, self._waiting_since = False, None
+        self._revision = replicas.revision
+        if not seen.is_replacing:
+            self._floor = None
+        if rollout.pinned:
+            return _shielded(rollout.pinned, seen)
+
+        self._waiting_since = (self._waiting_since or seen.now) if seen.is_waiting_for_room else None
+        patience = _WAIT_FOR_NODE if node_is_coming else _WAIT_FOR_ROOM
+        if rollout.wait_for_room_seconds is not None:
+            patience = timedelta(seconds=rollout.wait_for_room_seconds)
+        if self._waiting_since and seen.now - self._waiting_since >= patience and not replicas.is_failing:
+            self._in_place = True
+            if self._floor is None:
+                placed = sum(p.scheduled and not p.leaving and p not in seen.crowded_out for p in replicas.pods)
+                self._floor = max(0, min(placed, seen.requested) - seen.step)
+        if self._in_place and self._floor is not None:
+            # Replicas that were asked for and never had room are missing already, and must not use up the allowance.
+            return Pace(0, max(seen.step, seen.requested - self._floor), keep_serving=self._floor)
+        return _shielded(Pace(), seen)
+
+
+def _shielded(pace: Pace, seen: Situation) -> Pace:
+    """A Deployment shares new replicas out between revisions. It is paused to take a failing one's share back."""
+    replicas = seen.replicas
+    if seen.handing_over or seen.plan.nodes_per_replica > 1:
+        return pace
+    is_short = 0 < len(replicas.old) < seen.requested - max(1, pace.max_unavailable)
+    return replace(pace, paused=replicas.is_failing and is_short and any(pod.serving for pod in replicas.old))
+
+
+def handover_counts(
+    whole: int, pace: Pace, new_count: int, new_serving: int, old_ready: Mapping[_Name, int]
+) -> tuple[int, dict[_Name, int]]:
+    """The counts of a new workload and of those that it replaces.
+
+    The new one grows a step at a time: groups that are started together can each take half of the free nodes.
+    """
+    if not old_ready:
+        return whole, {}
+    left = max(0, whole - pace.max_unavailable - new_serving)
+    counts = {}
+    for name in sorted(old_ready, key=lambda name: -old_ready[name]):
+        counts[name] = min(left, old_ready[name])
+        left -= counts[name]
+    counts[next(iter(counts))] += left
+    return min(whole, max(new_count, new_serving + max(1, pace.max_surge))), counts
+
+
+def warning(pace: Pace, seen: Situation) -> str | None:
+    """What this rollout costs, or is about to."""
+    if pace.max_unavailable >= seen.requested > 0 and seen.is_replacing:
+        return (
+            "This rollout stops the last old replica before a new one is ready, which means downtime. To avoid it, run"
+            " two replicas or keep room for one more; spec.rollout.maxSurge: 1 waits for room instead."
+        )
+    if pace.keep_serving is not None:
+        return (
+            "There is no room for an extra replica, so this rollout replaces them in place, keeping"
+            f" {seen.requested - pace.max_unavailable} serving; spec.rollout overrides that."
+        )
+    return None

@@ -1,0 +1,30 @@
+"""What deserves a warning in the pods that were rendered."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from readyby.manifests.children import server_template
+
+# The device plugins of NVIDIA's network operator, SR-IOV, AWS's EFA and GKE.
+_RDMA_RESOURCE = re.compile(r"rdma|infiniband|roce|mlnx|mellanox|hostdev|sriov|/efa$|/ib|networking\.gke\.io")
+_NETWORK_ANNOTATIONS = ("k8s.v1.cni.cncf.io/networks", "networking.gke.io/interfaces")
+
+
+def pod_warnings(workload: dict[str, Any]) -> Iterator[str]:
+    if workload["kind"] == "LeaderWorkerSet" and not _asks_for_rdma(server_template(workload)):
+        yield (
+            "A replica spans nodes and its pods ask for no RDMA device, so its stages talk over TCP, which is slow:"
+            " request one, such as rdma/ib or vpc.amazonaws.com/efa, in spec.podTemplate."
+        )
+
+
+def _asks_for_rdma(template: dict[str, Any]) -> bool:
+    pod = template["spec"]
+    limits = (name for container in pod["containers"] for name in container.get("resources", {}).get("limits", ()))
+    return (
+        any(map(_RDMA_RESOURCE.search, limits))
+        or any(key in template["metadata"]["annotations"] for key in _NETWORK_ANNOTATIONS)
+        or bool(pod.get("resourceClaims"))
+        or any("infiniband" in volume.get("hostPath", {}).get("path", "") for volume in pod.get("volumes", ()))
+    )

@@ -1,0 +1,78 @@
+"""How a pod stops without cutting a request off.
+
+On SIGTERM vLLM either drops its requests or, from 0.18, finishes them while it aborts new ones with HTTP 200. So the
+signal is held back, by a preStop hook, until nothing new is likely to come.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from readyby.api import names
+from readyby.api.record import PlanRecord
+from readyby.api.resource import Spec
+from readyby.sizing.releases import release_of
+
+_FIRST_RELEASE_THAT_DRAINS = (0, 18)
+_WITHDRAW_SECONDS = 5  # for kube-proxy to stop sending connections
+_STRAGGLER_SECONDS = 30  # CoreDNS's usual cache time, for proxies that find pods by name
+_EXIT_SECONDS = 15
+
+# Both take a host, a port and a time limit. Idle must be seen twice: a request that is being read is not yet counted.
+UNTIL_IDLE = r"""
+import http.client, re, sys, time
+end, quiet = time.time() + int(sys.argv[3]), 0
+while time.time() < end:
+    engine = http.client.HTTPConnection(sys.argv[1], sys.argv[2], timeout=5)
+    try:
+        engine.request("GET", "/metrics")
+        text = engine.getresponse().read().decode()
+    except ConnectionRefusedError:
+        break
+    except OSError:
+        text = ""
+    counts = re.findall(r"(?m)^vllm:num_requests_(?:running|waiting){.*} (\S+)", text)
+    quiet = quiet + 1 if counts and not any(map(float, counts)) else 0
+    if quiet == 2:
+        break
+    time.sleep(0.5)
+"""
+UNTIL_CLOSED = """
+import socket, sys, time
+end = time.time() + int(sys.argv[3])
+while time.time() < end:
+    try:
+        socket.create_connection((sys.argv[1], sys.argv[2]), 2).close()
+    except OSError:
+        break
+    time.sleep(1)
+"""
+
+
+@dataclass(frozen=True)
+class Drain:
+    idle_wait_seconds: int  # before SIGTERM
+    shutdown_seconds: int | None  # after it; None for a release that has no --shutdown-timeout
+
+    @classmethod
+    def of(cls, spec: Spec, record: PlanRecord) -> "Drain":
+        seconds = spec.engine.drain_seconds
+        if release_of(None, record.engine_version) >= _FIRST_RELEASE_THAT_DRAINS:
+            return cls(min(seconds, _STRAGGLER_SECONDS), seconds)
+        return cls(seconds, None)
+
+    @property
+    def grace_seconds(self) -> int:
+        return _WITHDRAW_SECONDS + self.idle_wait_seconds + (self.shutdown_seconds or 0) + _EXIT_SECONDS
+
+    def server_hook(self) -> dict[str, Any]:
+        return _hook(f"sleep {_WITHDRAW_SECONDS}; ", UNTIL_IDLE, "127.0.0.1", self.idle_wait_seconds)
+
+    def worker_hook(self) -> dict[str, Any]:
+        """A worker computes part of every token, so it must outlive its leader's requests."""
+        return _hook("", UNTIL_CLOSED, '"$LWS_LEADER_ADDRESS"', self.grace_seconds - _EXIT_SECONDS)
+
+
+def _hook(first: str, script: str, host: str, seconds: int) -> dict[str, Any]:
+    """If the script cannot run, the whole time is waited out."""
+    line = f'{first}python3 -c "$0" {host} {names.PORT} {seconds} || sleep {seconds}'
+    return {"preStop": {"exec": {"command": ["sh", "-c", line, script.lstrip()]}}}

@@ -1,0 +1,81 @@
+"""Checks a podTemplate's field names and types, so that a typo is named before anything is applied."""
+
+import difflib
+import functools
+import json
+from collections.abc import Callable
+from importlib import resources
+from typing import Any
+
+from readyby.api.errors import SpecError
+from readyby.api.quantities import amount
+from readyby.api.reasons import Reason
+
+FIELD = "spec.podTemplate"
+DIRECTIVE = "$patch"
+
+_SCALARS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "text": (lambda value: isinstance(value, str), "text: put it in quotes"),
+    "integer": (lambda value: type(value) is int, "a whole number"),
+    "boolean": (lambda value: isinstance(value, bool), "true or false"),
+    "quantity": (lambda value: amount(value) is not None, "a quantity, such as 2, 500m or 16Gi"),
+    "any": (lambda value: True, ""),
+}
+_LONGEST_QUOTE = 60
+
+
+def refusal(path: str, problem: str) -> SpecError:
+    return SpecError(Reason.INVALID_SPEC, f"{FIELD}{path}", problem)
+
+
+def check_fields(template: dict[str, Any]) -> None:
+    """Raises SpecError."""
+    _check(template, "V1PodTemplateSpec", "")
+    for key in template.get("metadata") or ():
+        if key not in ("labels", "annotations") and template["metadata"][key] is not None:
+            raise refusal(f".metadata.{key}", "cannot be set: only labels and annotations can")
+
+
+@functools.cache
+def _types() -> dict[str, dict[str, str]]:
+    """The file is written by `make generate`."""
+    types: dict[str, dict[str, str]] = json.loads((resources.files(__package__) / "pod_fields.json").read_text())
+    return types
+
+
+def _check(value: Any, kind: str, path: str) -> None:
+    if kind in _SCALARS:
+        holds, expected = _SCALARS[kind]
+        if not holds(value):
+            raise refusal(path, f"is {json.dumps(value)[:_LONGEST_QUOTE]}, and should be {expected}")
+    elif kind.startswith("[]"):
+        if not isinstance(value, list):
+            raise refusal(path, "should be a list")
+        for index, item in enumerate(value):
+            _check(item, kind[2:], f"{path}[{index}]")
+    elif isinstance(value, dict):
+        _check_map(value, kind, path)
+    else:
+        raise refusal(path, "should be a map")
+
+
+def _check_map(value: dict[str, Any], kind: str, path: str) -> None:
+    for key, inner in value.items():
+        inner_path = f"{path}.{key[:_LONGEST_QUOTE]}"
+        inner_kind = kind[2:] if kind.startswith("{}") else _types()[kind].get(key)
+        if key == DIRECTIVE:
+            if inner not in ("delete", "replace"):
+                raise refusal(inner_path, "should be delete or replace")
+        elif inner_kind is None:
+            raise refusal(inner_path, f"is not a field{_hint(key, kind)}")
+        elif inner is not None:
+            _check(inner, inner_kind, inner_path)
+
+
+def _hint(key: str, kind: str) -> str:
+    for inner, place in (("V1PodSpec", "spec"), ("V1ObjectMeta", "metadata"), ("V1Container", "spec.containers")):
+        if kind in ("V1PodTemplateSpec", "V1PodSpec") and key in _types()[inner]:
+            return f" here; it belongs under podTemplate.{place}"
+    known = {name.lower(): name for name in _types()[kind]}
+    close = difflib.get_close_matches(key.lower(), known, n=1)
+    return f"; did you mean {known[close[0]]}?" if close else f"; the fields here are {', '.join(known.values())}"
