@@ -6,42 +6,25 @@ from html import escape
 from readyby.cli import profile_report as words
 from readyby.cli.plain_text import spec_patch
 from readyby.cli.profile_report import Report
+from readyby.traffic.page import bullets, page
 from readyby.traffic.week import Week
 
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1b2430; background: #fff; max-width: 68rem; margin: 2rem auto;
-  padding: 0 1rem }
-h1 { font-size: 1.6rem; overflow-wrap: anywhere } h2 { font-size: 1.1rem; margin: 2rem 0 .5rem }
-p, ul { max-width: 48rem } .wide { overflow-x: auto } .key { color: #566273; font-size: .85rem; margin: .3rem 0 }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .2rem .8rem; text-align: right } th { color: #566273; font-weight: 600 }
-th:first-child { text-align: left; padding-left: 0 }
 .week { width: 100%; min-width: 52rem; table-layout: fixed; font-size: .78rem }
-.week th, .week td { padding: .45rem 0; text-align: center; border: 1px solid #fff }
-.unknown { background: repeating-linear-gradient(135deg, #fff 0 4px, #dde1e7 4px 5px) }
-pre { background: #f3f5f8; padding: 1rem; overflow-x: auto; font-size: .85rem }
+.week th, .week td { padding: .45rem 0; text-align: center; border: 1px solid var(--paper) }
+.unknown { background: repeating-linear-gradient(135deg, var(--paper) 0 4px, var(--rule) 4px 5px) }
 """
 # The lightness of a cell with no traffic, and with the most; below the third, black text is too faint.
 _LIGHTEST, _DARKEST, _NEEDS_WHITE_TEXT = 97, 24, 52
 
 
 def to_html(report: Report) -> str:
-    title = f"Traffic in {escape(report.source)}"
-    return "\n".join(
-        [
-            '<!doctype html><html lang="en"><meta charset="utf-8">',
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>",
-            *_body(report),
-            "</html>\n",
-        ]
-    )
+    return page(f"Traffic in {report.source}", _STYLE, _body(report))
 
 
 def _body(report: Report) -> Iterator[str]:
     yield f"<p>{escape(words.summary(report))}</p>"
-    if report.warnings:
-        yield "<h2>Warnings</h2><ul>" + "".join(f"<li>{escape(warning)}</li>" for warning in report.warnings) + "</ul>"
+    yield bullets("Warnings", report.warnings)
     ready_for = report.proposal.ready_for
     peak = max(report.profile.interactive.peak_rate, *ready_for, 0)
     for kind, work in report.kinds:

@@ -16,10 +16,13 @@ from rich.table import Table
 from readyby.api.errors import InputError
 from readyby.cli import traffic_options as reading
 from readyby.cli.documents import read_one
+from readyby.cli.fleet import amounts_by_type
 from readyby.cli.offline import size_offline
 from readyby.replay.fleet import Setup
 from readyby.replay.load import TICK_SECONDS, Load
 from readyby.replay.policies import POLICY_NAMES, Outcome, build_setup, run_policy
+from readyby.replay.report import to_html
+from readyby.replay.report_words import Report
 from readyby.replay.run import Run
 from readyby.scaling.policy import Policy
 from readyby.scaling.work import ASSUMED_MIX
@@ -43,6 +46,10 @@ def simulate(
         typer.Option("--policy", metavar="NAME", help=f"Any of {', '.join(POLICY_NAMES)}. Unset: all."),
     ] = None,
     timeline: Annotated[Path | None, typer.Option(metavar="CSV", help="Write Readyby's run, a row per tick.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="HTML", help="Write a page with the table and charts.")] = None,
+    price: Annotated[
+        list[str] | None, typer.Option(metavar="GPU=PRICE", help="Of a GPU-hour, for --report, such as H100-80GB=2.50.")
+    ] = None,
     output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="How to print.")] = "text",
     name: Annotated[str | None, typer.Option(help="Which LLMDeployment, if FILE holds several.")] = None,
     model_dir: Annotated[Path | None, typer.Option(help="Holds <hub id>/config.json; asked before the hub.")] = None,
@@ -68,8 +75,13 @@ def simulate(
     if true_capacity is not None and not (math.isfinite(true_capacity) and 1e-6 <= true_capacity <= 1e9):
         raise InputError(f"--true-capacity: give the requests a second of one replica, such as 5, not {true_capacity}")
     _check_writable("--timeline", timeline, inputs=(file, trace))
+    _check_writable("--report", report, inputs=(file, trace))
+    if report and timeline and report.resolve() == timeline.resolve():
+        raise InputError(f"--report: {report} is also the --timeline: name another file")
     resource, manifests = read_one(file, name)
     plan = None if resource.spec.target_ref else size_offline(resource, manifests, model_dir).plan
+    gpu_type = plan.gpu_type if plan else None
+    hourly_price = _hourly_price(price, gpu_type, report)
     policy = Policy.build(resource, plan)
     if policy.problems:
         raise InputError(f"{resource.metadata.name}: {'; '.join(map(str, policy.problems))}")
@@ -111,6 +123,10 @@ def simulate(
         print(json.dumps({"policies": [_figures(outcome, gpus_per_replica) for outcome in outcomes]}, indent=2))
     else:
         _print_table(outcomes, load, setup, gpus_per_replica)
+    if report:
+        found = (resource.metadata.name, trace.name, load, setup, outcomes, gpus_per_replica, gpu_type, hourly_price)
+        shown_zone = zone if time_zone else policy.calendar.zone
+        _write_report(report, Report(*found, shown_zone, resource.spec.scaling.spare_replicas, warnings))
 
 
 def _policy_names(asked: Sequence[str] | None, *, with_ours: bool) -> list[str]:
@@ -127,6 +143,19 @@ def _check_writable(option: str, path: Path | None, inputs: Sequence[Path]) -> N
         raise InputError(f"{option}: cannot write {path}: name a file in a folder that exists")
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise InputError(f"{option}: {path} is one of the inputs: name another file")
+
+
+def _hourly_price(pairs: Sequence[str] | None, gpu_type: str | None, report: Path | None) -> float | None:
+    """A targetRef has no GPU type, so it takes the one price that is given."""
+    if not (prices := amounts_by_type("--price", pairs)):
+        return None
+    if report is None:
+        raise InputError("--price: only the page shows money: add --report HTML")
+    if gpu_type is None and len(prices) == 1:
+        return next(iter(prices.values()))
+    if gpu_type is None or gpu_type not in prices:
+        raise InputError(f"--price: give one price, that of {gpu_type or 'the GPU in use'}")
+    return prices[gpu_type]
 
 
 def _parse_start(text: str, zone: tzinfo) -> datetime:
@@ -186,6 +215,13 @@ def _write_timeline(path: Path, run: Run, offset_seconds: float) -> None:
                 file.write(f"{at:.12g},{requests / TICK_SECONDS:.6g},{desired:.0f},{ready:.0f}\n")
     except OSError as error:
         raise InputError(f"--timeline: cannot write {path}: {error.strerror}") from None
+
+
+def _write_report(path: Path, report: Report) -> None:
+    try:
+        path.write_text(to_html(report), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"--report: cannot write {path}: {error.strerror}") from None
 
 
 def _print_table(outcomes: Sequence[Outcome], load: Load, setup: Setup, gpus_per_replica: int) -> None:
