@@ -21,12 +21,8 @@ class Hpa:
 
     def replicas(self, value: float, current: int, now: float, floor: int = 0) -> int:
         """`value` is the metric's sum over the fleet. `floor` is a second trigger's count, such as KEDA's cron."""
-        asked, history = math.ceil(value / self._target), self._asked
-        if current and abs(value / (self._target * current) - 1) <= _TOLERANCE:
-            asked = current
-        if floor > asked:
-            # That trigger is a metric with a target of one, so the tolerance holds for it too.
-            asked = max(asked, current if current and abs(floor / current - 1) <= _TOLERANCE else floor)
+        # The floor is a metric with a target of one, so the tolerance holds for it too.
+        asked, history = max(_asked(value / self._target, current), _asked(floor, current)), self._asked
         if not history:
             history.append((now, current))  # the HPA counts what it finds as its first recommendation
         while history and history[-1][1] <= asked:
@@ -39,3 +35,7 @@ class Hpa:
         else:
             stable = min(history[0][1], max(2 * current, 4))
         return min(max(stable, self._min_replicas), self._max_replicas)
+
+
+def _asked(needed: float, current: int) -> int:
+    return current if current and 1 - _TOLERANCE <= needed / current <= 1 + _TOLERANCE else math.ceil(needed)

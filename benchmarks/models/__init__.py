@@ -1,0 +1,1 @@
+"""Checks the models under the replay against the real things."""
