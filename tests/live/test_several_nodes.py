@@ -54,7 +54,7 @@ def test_one_node_to_two_and_back_without_a_gap(sandbox, namespace, llm, operato
         llm.patch(sizing=None, rollout={"waitForRoomSeconds": 0})
         llm.wait(lambda: not sandbox.api.list("LeaderWorkerSet", namespace), 120)
         llm.wait_ready(2)
-        assert roles() == ["server", "server"]
+        llm.wait(lambda: roles() == ["server", "server"])
 
         llm.patch(
             sizing={"tensorParallelSize": 1, "pipelineParallelSize": 2}, engine=simulated(fail="OSError: no weights")

@@ -1,0 +1,61 @@
+"""The preStop hooks are run for real, against a server on loopback."""
+
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import pairwise
+
+import pytest
+
+from readyby.manifests.children import render
+from readyby.manifests.draining import Drain
+from tests.builders import record_of, resource_of
+
+IDLE = 'vllm:num_requests_running{engine="0"} 0.0\nvllm:num_requests_waiting{engine="0"} 0.0\n'
+QUEUED = 'vllm:num_requests_running{engine="0"} 0.0\nvllm:num_requests_waiting{engine="0"} 2.0\n'
+
+
+def run(hook, port):
+    """Without its first sleep, and with the server's port."""
+    shell, flag, line, script = hook["preStop"]["exec"]["command"]
+    line = line.removeprefix("sleep 5; ").replace(" 8000 ", f" {port} ").partition(" || ")[0]
+    return subprocess.Popen(["env", "LWS_LEADER_ADDRESS=127.0.0.1", shell, flag, line, script])
+
+
+def test_a_server_waits_until_it_is_seen_idle_twice():
+    answers = [QUEUED, IDLE, "no metrics", IDLE, IDLE, "never asked for"]
+
+    class Engine(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(answers.pop(0).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Engine) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+        try:
+            assert run(Drain(100, 100).server_hook(), server.server_port).wait(60) == 0
+        finally:
+            server.shutdown()
+    assert answers == ["never asked for"]
+
+
+def test_a_worker_waits_for_its_leaders_port_to_close():
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as leader:
+        hook = run(Drain(100, 100).worker_hook(), leader.server_port)
+        for _ in range(2):
+            leader.socket.accept()[0].close()
+        assert hook.poll() is None
+    assert hook.wait(60) == 0
+
+
+@pytest.mark.parametrize(
+    ("release", "idle_wait", "shutdown"), [("0.10.0", 200, None), ("0.17.1", 200, None), ("0.18.0", 30, "200")]
+)
+def test_every_release_has_the_whole_drain_inside_its_grace_period(release, idle_wait, shutdown):
+    resource = resource_of(engine={"image": f"vllm/vllm-openai:v{release}", "drainSeconds": 200})
+    pod = render(resource, record_of(resource))[0]["spec"]["template"]["spec"]
+    arguments, hook = pod["containers"][0]["args"], pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+    assert dict(pairwise(arguments)).get("--shutdown-timeout") == shutdown
+    assert hook[2].endswith(f" {idle_wait} || sleep {idle_wait}")
+    assert pod["terminationGracePeriodSeconds"] > 5 + idle_wait + int(shutdown or 0)
