@@ -43,7 +43,7 @@ def test_the_busiest_of_several_weeks_counts_and_a_gap_is_unknown():
 def test_an_unrecorded_hour_borrows_from_days_of_its_kind():
     week = [5] * 24 + [None] * 96 + [1] * 24 + [None] * 24
     assert filled(week) == [5] * 120 + [1] * 48
-    assert filled([5] * 23 + [None] * 145) is None
+    assert filled([5] + [3] * 21 + [None] * 146)[:25] == [5] + [3] * 21 + [5, 5, 5]
 
 
 def demand_of(base, *levels):

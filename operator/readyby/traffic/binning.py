@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import compress, pairwise, repeat
-from operator import le, not_
+from math import floor
+from operator import add, le, not_
 from typing import Any
 
 from readyby.api.errors import InputError
@@ -76,7 +77,7 @@ class RequestBins:
     def add(self, rows: Rows) -> None:
         self._cover(min(rows.times), max(rows.times))
         first, requests = self._first, self._series["requests"]
-        bins = [int(time // _LOG_BIN_SECONDS) - first for time in rows.times]
+        bins = [floor(time / _LOG_BIN_SECONDS) - first for time in rows.times]
         for index in bins:
             requests[index] += 1
         for name, tokens in (("inputs", rows.inputs), ("outputs", rows.outputs)):
@@ -116,7 +117,7 @@ class RequestBins:
 
     def _cover(self, earliest: float, latest: float) -> None:
         size = len(self._series["requests"])
-        low, high = int(earliest // _LOG_BIN_SECONDS), int(latest // _LOG_BIN_SECONDS)
+        low, high = floor(earliest / _LOG_BIN_SECONDS), floor(latest / _LOG_BIN_SECONDS)
         first = self._first if size else low
         low, high = min(low, first), max(high, first + size - 1)
         _check_span(low * _LOG_BIN_SECONDS, high * _LOG_BIN_SECONDS, self._absolute)
@@ -163,14 +164,16 @@ class RequestBins:
 
 
 def _count_lengths(lengths: Lengths, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-    lengths.inputs.update(length for length in inputs if length is not None)
-    lengths.outputs.update(length for length in outputs if length is not None)
-    totals, steps = [], lengths.steps
-    for prompt, answer in zip(inputs, outputs, strict=False):
-        if prompt is not None and answer is not None:
-            totals.append(total := prompt + answer)
-            steps[total] += answer
+    for counter, values in ((lengths.inputs, inputs), (lengths.outputs, outputs)):
+        counter.update(values)
+    if lengths.inputs.pop(None, 0) + lengths.outputs.pop(None, 0):  # type: ignore[call-overload]
+        whole = [pair for pair in zip(inputs, outputs, strict=False) if None not in pair]
+        inputs, outputs = [pair[0] for pair in whole], [pair[1] for pair in whole]
+    totals, steps = list(map(add, inputs, outputs)), lengths.steps
     lengths.totals.update(totals)
+    so_far = steps.get
+    for total, answer in zip(totals, outputs, strict=False):
+        steps[total] = so_far(total, 0) + answer
 
 
 def _grid(requests: Sequence[float]) -> int:

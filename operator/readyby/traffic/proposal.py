@@ -27,6 +27,7 @@ from readyby.traffic.week import HOURS_IN_WEEK, filled
 # With no measured capacity, as many as sizing aims for by default; with one, at most vLLM's smaller default batch.
 _UNMEASURED_CONCURRENCY, _MOST_CONCURRENCY = 32, 256
 _SHORTEST_MODEL_LEN = 2048
+_SHORTEST_RECORDING_SECONDS = 23 * 3600  # a day, less the quiet before its first request
 _TOKEN_STEP = 64
 _ROOM_ABOVE_PEAK = 1.25  # in a proposed maxReplicas, for the days that the log did not hold
 _UNMEASURED_MAX_REPLICAS = 8
@@ -93,7 +94,7 @@ def propose(profile: Profile, target: Target, zone: str, most_windows: int, now:
         max_model_len = _max_model_len(profile, target.model_limit)
         workload = _workload(profile, target, sizer, max_model_len or spec.model.max_model_len)
     demand = filled(profile.interactive.week)
-    if demand is None or not max(demand):
+    if profile.seconds < _SHORTEST_RECORDING_SECONDS or not max(demand):
         return Proposal(max_model_len, workload, None, None, None, tuple(warnings))
 
     levels = fit_blocks(demand, most_windows, partial(_replicas, sizer) if sizer else None)
@@ -166,10 +167,10 @@ def _workload(profile: Profile, target: Target, sizer: Sizer | None, max_model_l
 
 
 def _doubts(profile: Profile, target: Target) -> Iterator[str]:
-    if filled(profile.interactive.week) is None:
+    if profile.seconds < _SHORTEST_RECORDING_SECONDS:
         yield "a timetable needs at least one whole day of traffic"
     elif unseen := profile.interactive.week.count(None):
-        yield f"{unseen} of the week's hours were not recorded; each took that hour's peak from other days"
+        yield f"{unseen} of the week's hours were not recorded; each took the peak of the hours most like it"
     if not profile.lengths_are_bounds and (profile.longest_tokens or 0) > (target.model_limit or math.inf):
         yield f"the longest request has {profile.longest_tokens:,} tokens, but the model takes {target.model_limit:,}"
     capacity = target.resource.spec.capacity

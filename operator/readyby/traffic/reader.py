@@ -5,9 +5,9 @@ Whatever could be read two ways is refused with its line and the option that set
 
 import contextlib
 import dataclasses
+import gc
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import tzinfo
@@ -49,10 +49,22 @@ def read_traffic(
 ) -> Recording:
     """Raises InputError. `path` may be `-`. `progress` is told the bytes read and the bytes in all."""
     try:
-        with open_file(path) as file:
+        with open_file(path) as file, _without_cycle_collection():
             return _read(file, options or ReadOptions(), progress)
     except InputError as error:
         raise InputError(f"{'standard input' if str(path) == '-' else path}: {error}") from None
+
+
+@contextlib.contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Rows make no cycles, but so many short-lived lists would start the collector over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _read(file: IO[bytes], options: ReadOptions, progress: Callable[[int, int], None] | None) -> Recording:
@@ -82,7 +94,7 @@ class _Parser:
         self._filters = {columns.position(table.header, name, "--where"): v for name, v in options.where.items()}
         self.is_counts = "count" in self._roles
         self.is_trace = self.is_counts or "rate" in self._roles
-        self._labels: dict[str, Counter[str]] = {"class": Counter(), "model": Counter()}
+        self._labels: dict[str, set[str]] = {"class": set(), "model": set()}
         self._skipped, self._first_skipped = 0, ""
         self._deferrable = self._deferrable_values()
 

@@ -23,6 +23,7 @@ from readyby.api.errors import InputError
 
 # Enough rows for the work on them to run in C, and few enough to be small when each holds a whole prompt.
 _CHUNK_ROWS = 1024
+_BLOCK_CHARACTERS = 2**16
 _LONGEST_LINE = 2**24
 _LARGEST_JSON_ARRAY = 2**26
 _MOST_TITLE_LINES = 50
@@ -71,6 +72,10 @@ def open_file(path: Path) -> Iterator[IO[bytes]]:
 
 def read_lines(file: IO[bytes], longest: int = _LONGEST_LINE) -> Iterator[str]:
     """From the start of the file. Bytes that are not text can only spoil the cell that they are in."""
+    return chain.from_iterable(map(io.StringIO, _blocks_of_lines(file, longest)))
+
+
+def _blocks_of_lines(file: IO[bytes], longest: int) -> Iterator[str]:
     file.seek(0)
     magic = file.read(8)
     file.seek(0)
@@ -81,10 +86,11 @@ def read_lines(file: IO[bytes], longest: int = _LONGEST_LINE) -> Iterator[str]:
         raise InputError(f"is {other}")
     text = io.TextIOWrapper(file, _encoding(head), errors="replace")
     try:
-        while line := text.readline(longest):
-            if len(line) == longest and not line.lstrip().startswith("["):
+        while block := text.read(_BLOCK_CHARACTERS):
+            rest_of_line = text.readline(longest)
+            if len(rest_of_line) == longest and not block.lstrip().startswith("["):
                 raise InputError(f"has a line of over {longest // 2**20} MiB: give it one row a line")
-            yield line
+            yield block + rest_of_line
     finally:
         with contextlib.suppress(ValueError):  # the file may be closed already
             text.detach()

@@ -5,6 +5,8 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime, timedelta, tzinfo
+from itertools import repeat
+from operator import sub
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -100,17 +102,16 @@ class WrittenTimes:
         self._repeated: set[float] = set()
         self._last_repeated: float | None = None
         self._fold = 0
-        self._offsets: Callable[[float], tuple[float, float]] = functools.lru_cache(2**16)(self._offsets_in)
+        self._plain_offsets: dict[float, float] = {}  # of each quarter hour that came only once
         self._midnight: Callable[[str], float] = functools.lru_cache(2**10)(self._midnight_of)
 
     def read(self, values: Sequence[Any]) -> list[float]:
         with contextlib.suppress(ValueError, TypeError):
             moments = list(map(datetime.fromisoformat, values))
             if min(map(len, values)) > len("2026-12-25"):
-                if moments[0].tzinfo:
-                    epoch = _EPOCH.replace(tzinfo=UTC)
-                    return [(moment - epoch).total_seconds() for moment in moments]
-                return list(map(self._from_local, [(moment - _EPOCH).total_seconds() for moment in moments]))
+                epoch = _EPOCH.replace(tzinfo=UTC) if moments[0].tzinfo else _EPOCH
+                seconds = list(map(timedelta.total_seconds, map(sub, moments, repeat(epoch))))
+                return seconds if epoch.tzinfo else self._all_from_local(seconds)
         return [self._one(str(value or "").strip()) for value in values]
 
     def _one(self, text: str) -> float:
@@ -146,9 +147,19 @@ class WrittenTimes:
             raise InputError(f"no date shows whether {text} has its day or month first: give --date-order dmy or mdy")
         return midnight
 
+    def _all_from_local(self, walls: list[float]) -> list[float]:
+        known = self._plain_offsets.get
+        return [
+            self._from_local(wall) if (offset := known(wall // _QUARTER_HOUR)) is None else wall - offset
+            for wall in walls
+        ]
+
     def _from_local(self, wall: float) -> float:
-        first, second = self._offsets(wall // _QUARTER_HOUR)
+        if (known := self._plain_offsets.get(wall // _QUARTER_HOUR)) is not None:
+            return wall - known
+        first, second = self._offsets_in(wall // _QUARTER_HOUR)
         if first <= second:
+            self._plain_offsets[wall // _QUARTER_HOUR] = first
             return wall - first
         # The clocks went back, so this time came twice. Taking all as the first would double that hour's traffic.
         if self._each_time_once:

@@ -58,17 +58,20 @@ def _hours(bins: int, bin_seconds: float, start: float, zone: tzinfo) -> Iterato
         at = until
 
 
-def filled(week: Week) -> list[float] | None:
-    """An unrecorded hour takes the same hour's peak on days of its kind, or on any. None if an hour was never seen."""
-    rates = []
+def filled(week: Week) -> list[float]:
+    """An unrecorded hour takes that hour's peak on days of its kind, or on any day, or else its neighbours'."""
+    borrowed: list[float | None] = []
     for index, rate in enumerate(week):
         day, hour = divmod(index, 24)
         seen = {other: found for other in range(7) if (found := week[24 * other + hour]) is not None}
-        if not seen:
-            return None
         alike = [found for other, found in seen.items() if (other < 5) == (day < 5)]
-        rates.append(max(alike or seen.values()) if rate is None else rate)
-    return rates
+        borrowed.append(max(alike or seen.values(), default=None) if rate is None else rate)
+
+    def nearest(index: int, direction: int) -> float:
+        rates = (borrowed[(index + direction * step) % HOURS_IN_WEEK] for step in range(HOURS_IN_WEEK))
+        return next((rate for rate in rates if rate is not None), 0)
+
+    return [max(nearest(index, -1), nearest(index, 1)) for index in range(HOURS_IN_WEEK)]
 
 
 def hour_name(index: int) -> str:
