@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from readyby.api.errors import InputError
 from readyby.cli.documents import read_manifests, read_one
@@ -62,6 +64,7 @@ def test_standard_input(monkeypatch):
 
 
 EXPLODING = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 40))
+MERGING = "a0: &a0 {x: 1}\n" + "".join(f"a{i}: &a{i} {{<<: [*a{i - 1}, *a{i - 1}]}}\n" for i in range(1, 40))
 
 
 @pytest.mark.parametrize(
@@ -75,8 +78,18 @@ EXPLODING = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n"
             "a.yaml: assistant: spec.scaling.maxReplicas: is required",
         ),
         ((YAML + EXPLODING).encode(), "check its YAML aliases"),
-        (b"kind: LLMDeployment\nspec: &a {model: *a}", "check its YAML aliases"),
-        (b"[" * 100_000, "nested too deeply"),
+        (b"kind: LLMDeployment\nspec: &a {model: *a}", "refers to itself"),
+        (MERGING.encode(), "check its YAML aliases"),
+        (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 200}]".encode(), "check its YAML aliases"),
+        (b"start: */5 * * * *", "needs quotes"),
+        (b"a: !!int x", "not valid YAML"),
+        (
+            YAML.replace("maxReplicas: 2", "maxReplicas: 2\n    maxReplicas: 9").encode(),
+            "line 10: maxReplicas is given twice",
+        ),
+        (YAML.replace("LLMDeployment", "LlmDeployment").encode(), "kind: should be 'LLMDeployment'"),
+        (b"#" * (8 * 2**20 + 1), "is over 8 MiB"),
+        (b'{"a":' * 2000, "nested too deeply"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -84,3 +97,34 @@ def test_a_bad_file_gets_a_sentence(tmp_path, content, message):
     (tmp_path / "a.yaml").write_bytes(content)
     with pytest.raises(InputError, match=message):
         names(tmp_path / "a.yaml")
+
+
+def test_anchors_merges_and_whole_floats_work_as_with_kubectl(tmp_path):
+    windows = "[&day {name: a, start: 0 8 * * *, end: 0 9 * * *, replicas: 2.0}, {<<: *day, name: b}]"
+    (tmp_path / "a.yaml").write_text(YAML[: YAML.index("[{name: b")] + windows + "\n---\n{kind: Pod, a: 1, a: 2}")
+    read = read_one(tmp_path / "a.yaml")[0].spec.scaling.timetables[0].windows
+    assert [(window.name, window.replicas) for window in read] == [("a", 2), ("b", 2)]
+
+
+def test_an_error_cannot_carry_escape_codes_to_the_terminal(readyby, tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps(manifest(**{"\x1b[2J": 1})))
+    assert "spec.?[2J: is not a field" in readyby("render", tmp_path / "a.json").stderr
+
+
+PIECES = st.sampled_from(
+    [*"{}[]:,-*&!|>'\"#?\t\n\0", "<<: ", "!!set ", "!!binary ", "1e999", ".nan", "0x", "~", "---\n"]
+)
+
+
+@settings(max_examples=300)
+@given(edits=st.lists(st.tuples(st.integers(0, len(YAML)), st.integers(0, 6), PIECES), min_size=1, max_size=3))
+def test_a_mangled_manifest_is_read_or_refused_and_never_crashes(tmp_path_factory, edits):
+    text = YAML
+    for at, removed, piece in edits:
+        text = text[:at] + piece + text[at + removed :]
+    path = tmp_path_factory.getbasetemp() / "mangled.yaml"
+    path.write_text(text)
+    try:
+        assert read_manifests([path]).resources
+    except InputError as error:
+        assert "mangled.yaml" in str(error)

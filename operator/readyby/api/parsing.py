@@ -19,7 +19,7 @@ _LONGEST_QUOTE = 60
 
 def parse_resource(document: Mapping[str, Any]) -> LLMDeployment:
     """Raises SpecError. A status in the document is ignored, and null means unset, as in the cluster."""
-    written = _without_nulls({key: value for key, value in document.items() if key != "status"}, LLMDeployment)
+    written = _as_stored({key: value for key, value in document.items() if key != "status"}, LLMDeployment)
     try:
         return LLMDeployment.model_validate_json(json.dumps(written, default=str), strict=True, by_name=False)
     except ValidationError as error:
@@ -31,14 +31,14 @@ def parse_resource(document: Mapping[str, Any]) -> LLMDeployment:
         raise SpecError(Reason.INVALID_SPEC, field, problem) from None
 
 
-def _without_nulls(value: Any, model: type[ApiModel] | None) -> Any:
+def _as_stored(value: Any, model: type[ApiModel] | None) -> Any:
     """Free-form fields keep their nulls: in a merge patch, null means "remove"."""
     if model is None:
-        return value
+        return int(value) if isinstance(value, float) and value.is_integer() else value  # kubectl sends 8.0 as 8
     if isinstance(value, list):
-        return [_without_nulls(item, model) for item in value]
+        return [_as_stored(item, model) for item in value]
     if isinstance(value, Mapping):
-        return {str(k): _without_nulls(v, _child(model, str(k))) for k, v in value.items() if v is not None}
+        return {str(k): _as_stored(v, _child(model, str(k))) for k, v in value.items() if v is not None}
     return value
 
 
@@ -64,7 +64,7 @@ def _describe(detail: ErrorDetails) -> tuple[str, str]:
         case "extra_forbidden":
             return field, _unknown_field(detail["loc"])
         case "value_error":
-            return field or "LLMDeployment", detail["msg"].removeprefix("Value error, ")
+            return field or "metadata.name", detail["msg"].removeprefix("Value error, ").removeprefix("metadata.name ")
         case "string_type" if isinstance(detail["input"], int | float):
             return field, f"should be text, but YAML read it as {given}: put it in quotes"
         case "int_type" | "float_type" if isinstance(detail["input"], str):

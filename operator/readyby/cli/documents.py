@@ -1,41 +1,20 @@
 """Reads the LLMDeployments in the files, folders or standard input that a command is given."""
 
 import codecs
-import json
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from readyby.api import names
 from readyby.api.errors import InputError, SpecError
 from readyby.api.parsing import parse_resource
 from readyby.api.resource import LLMDeployment
+from readyby.cli.yaml_reading import decode, first_repeated
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-_MAX_FILE_BYTES = 32 * 2**20
-# Far above any real object (etcd takes 1.5 MiB); it stops aliases that multiply without end.
-_MAX_VALUES_IN_DOCUMENT = 200_000
-
-
-class _Loader(yaml.SafeLoader):
-    """Reads scalars as kubectl does: dates stay text, 08:00 is no sexagesimal number, and 1e3 is a number."""
-
-    def as_text(self, node: Any) -> str:
-        return str(node.value)
-
-    def as_integer(self, node: Any) -> str | int:
-        return self.as_text(node) if ":" in node.value else self.construct_yaml_int(node)
-
-
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.as_text)
-_Loader.add_constructor("tag:yaml.org,2002:value", _Loader.as_text)
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.as_integer)
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
+_MAX_FILE_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -64,8 +43,8 @@ def read_manifests(paths: Sequence[Path]) -> Manifests:
     resources, config_maps = [], []
     for path in _files(paths):
         source = "standard input" if str(path) == "-" else str(path)
-        for document in _objects(_documents(_text(path, source), source)):
-            if document.get("kind") == names.KIND:
+        for document in _objects(decode(_text(path, source), source)):
+            if _is_ours(document):
                 resources.append(_parse(document, source))
             elif document.get("kind") == "ConfigMap" and _has_maps(document, "metadata", "data"):
                 config_maps.append(document)
@@ -84,6 +63,11 @@ def read_one(path: Path, name: str | None = None) -> tuple[LLMDeployment, Manife
     return matching[0], manifests
 
 
+def _is_ours(document: dict[str, Any]) -> bool:
+    """Either mark is enough, so that a typo in the other is an error and not an object passed over."""
+    return document.get("kind") == names.KIND or str(document.get("apiVersion")).startswith(f"{names.GROUP}/")
+
+
 def _has_maps(document: dict[str, Any], *keys: str) -> bool:
     return all(isinstance(document.get(key), dict) for key in keys)
 
@@ -91,24 +75,12 @@ def _has_maps(document: dict[str, Any], *keys: str) -> bool:
 def _parse(document: dict[str, Any], source: str) -> LLMDeployment:
     name = document["metadata"].get("name") if _has_maps(document, "metadata") else None
     where = f"{source}: {name}" if name else source
-    if _is_too_large(document):
-        raise InputError(f"{where}: holds over {_MAX_VALUES_IN_DOCUMENT:,} values; check its YAML aliases")
     try:
+        if repeated := first_repeated(document):
+            raise InputError(f"{source}, line {repeated.line}: {repeated.key} is given twice; keep one")
         return parse_resource(document)
     except (SpecError, RecursionError, TypeError) as error:
         raise InputError(f"{where}: {error}") from None
-
-
-def _is_too_large(document: Any) -> bool:
-    unvisited = [document]
-    for _ in range(_MAX_VALUES_IN_DOCUMENT):
-        if not unvisited:
-            return False
-        value = unvisited.pop()
-        unvisited.extend(value.values() if isinstance(value, dict) else value if isinstance(value, list) else ())
-        if len(unvisited) > _MAX_VALUES_IN_DOCUMENT:
-            break
-    return True
 
 
 def _files(paths: Sequence[Path]) -> Iterator[Path]:
@@ -132,26 +104,11 @@ def _text(path: Path, source: str) -> str:
     except OSError as error:
         raise InputError(f"cannot read {source}: {error.strerror}") from None
     if len(content) > _MAX_FILE_BYTES:
-        raise InputError(f"{source} is over {_MAX_FILE_BYTES // 2**20} MiB, which is too large for manifests")
+        raise InputError(f"{source} is over {_MAX_FILE_BYTES // 2**20} MiB: split it")
     try:
         return content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{source} is not UTF-8 text (at byte {error.start}): save it as UTF-8") from None
-
-
-def _documents(text: str, source: str) -> list[Any]:
-    try:
-        try:
-            return [json.loads(text)]  # YAML would refuse JSON that is indented with tabs
-        except ValueError:
-            return list(yaml.load_all(text, _Loader))
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{source}: not valid YAML: {' '.join(str(error).split())}") from None
-    except RecursionError:
-        raise InputError(f"{source} is nested too deeply to be a manifest") from None
 
 
 def _objects(documents: list[Any]) -> Iterator[dict[str, Any]]:

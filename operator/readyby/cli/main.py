@@ -1,6 +1,7 @@
 """The command's entry point: its subcommands, and how errors become a sentence and an exit status."""
 
 import importlib
+import re
 import sys
 from typing import Annotated
 
@@ -42,5 +43,6 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         _app(arguments)(arguments, prog_name="readyby")
     except (InputError, UnavailableError) as error:
-        print(f"readyby: {error}", file=sys.stderr)
+        # It may quote a file, whose control characters must not reach the terminal.
+        print("readyby:", re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(error)), file=sys.stderr)
         sys.exit(1 if isinstance(error, DoesNotFitError | UnavailableError) else 2)
