@@ -60,7 +60,8 @@ class Watcher:
         logging.getLogger("kopf").setLevel(logging.CRITICAL)  # it logs each retry, and each failure several times
         while True:
             try:
-                await self._run_kopf()
+                if await self._list() is not None:  # or kopf would not find the kind
+                    await self._run_kopf()
             except Exception as error:
                 self._report(error)
             await asyncio.sleep(_PAUSE_SECONDS)

@@ -1,0 +1,1 @@
+"""`make soak`: one operator under seeded edits and faults, with traffic flowing."""

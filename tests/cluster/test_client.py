@@ -1,0 +1,84 @@
+"""The client and the events, on a mock API server."""
+
+import json
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from readyby.api.reasons import Reason
+from readyby.cluster import client as client_module
+from readyby.cluster import events as events_module
+from readyby.cluster import kinds
+from readyby.cluster.client import ApiError, Client, load_configuration
+from readyby.cluster.events import Events
+from readyby.cluster.kinds import Ref
+
+ASSISTANT = Ref(kinds.LLM_DEPLOYMENT, "team", "assistant")
+
+
+class Api:
+    """Gives the answers in `script`, and then 200."""
+
+    def __init__(self, kubeconfig):
+        self.kubeconfig, self.script, self.tokens = kubeconfig, [], []
+
+    async def answer(self, request):
+        self.tokens.append(request.headers["Authorization"])
+        status, message = self.script.pop(0) if self.script else (200, "")
+        return web.json_response({"message": message}, status=status, headers={"Retry-After": "0"})
+
+    def set_token(self, token):
+        config = {
+            "current-context": "mock",
+            "clusters": [{"name": "mock", "cluster": {"server": self.url}}],
+            "users": [{"name": "mock", "user": {"token": token}}],
+            "contexts": [{"name": "mock", "context": {"cluster": "mock", "user": "mock"}}],
+        }
+        self.kubeconfig.write_text(json.dumps(config))
+
+
+@pytest.fixture
+async def api(tmp_path, monkeypatch):
+    api = Api(tmp_path / "kubeconfig")
+    monkeypatch.setenv("KUBECONFIG", str(api.kubeconfig))
+    async with RawTestServer(api.answer, host="127.0.0.1") as server:
+        api.url = f"http://127.0.0.1:{server.port}"
+        api.set_token("old")
+        api.client = Client(await load_configuration())
+        yield api
+        await api.client.close()
+
+
+async def test_a_throttled_request_is_sent_three_times_at_most(api):
+    api.script = [(429, "slow down")] * 5
+    with pytest.raises(ApiError, match="slow down"):
+        await api.client.get(ASSISTANT)
+    assert len(api.tokens) == 3
+    assert await api.client.get(ASSISTANT) is not None
+
+
+async def test_a_rotated_token_is_read_after_a_401(api, monkeypatch):
+    monkeypatch.setattr(client_module, "_CREDENTIALS_PAUSE_SECONDS", 0)
+    api.script = [(401, "Unauthorized")]
+    api.set_token("new")
+    with pytest.raises(ApiError):
+        await api.client.get(ASSISTANT)
+    await api.client.get(ASSISTANT)
+    assert api.tokens == ["Bearer old", "Bearer new"]
+
+
+async def test_a_kind_that_is_not_served_is_no_deletion(api):
+    api.script = [(404, 'llmdeployments.readyby.dev "assistant" not found'), (404, "404 page not found")]
+    assert await api.client.get(ASSISTANT) is None
+    with pytest.raises(ApiError):
+        await api.client.get(ASSISTANT)
+
+
+async def test_a_warning_that_was_lost_is_posted_again_and_then_not_repeated(api, monkeypatch):
+    monkeypatch.setattr(events_module, "_RETRY_SECONDS", -1)
+    api.script = [(500, "etcd is away")]
+    events = Events(api.client, ASSISTANT, "uid")
+    for _ in range(4):
+        await events.warn({(Reason.CRASHING, "1"): "it crashes"})
+    assert len(api.tokens) == 2

@@ -1,0 +1,70 @@
+"""The informer, on a scripted API server."""
+
+import asyncio
+
+from readyby.cluster import kinds
+from readyby.cluster.client import ApiError
+from readyby.cluster.informer import Informer, Watched
+
+ALL = ("", "")
+
+
+def pod(name, version, namespace="a"):
+    return {"metadata": {"name": name, "namespace": namespace, "resourceVersion": str(version)}}
+
+
+class Server:
+    def __init__(self, *items, forbidden=None):
+        self.items, self.forbidden, self.events, self.watches = items, forbidden, asyncio.Queue(), 0
+
+    async def pages(self, kind, namespace, selectors):
+        if namespace and namespace == self.forbidden:
+            raise ApiError(403, "forbidden")
+        yield {"items": self.items, "metadata": {"resourceVersion": "10"}}
+
+    async def watch(self, *_):
+        self.watches += 1
+        while event := await self.events.get():
+            yield event
+
+
+async def follow(server, namespaces=(None,), keep=lambda body: body):
+    informer = Informer(server, Watched(kinds.POD, namespaces, lambda _: ALL, keep), lambda _: None, lambda: None)
+    server.following = asyncio.create_task(informer.run())
+    await settle()
+    return informer
+
+
+async def settle():
+    for _ in range(20):
+        await asyncio.sleep(0)
+
+
+async def test_a_late_answer_to_our_write_does_not_bring_back_what_was_deleted():
+    server = Server()
+    informer = await follow(server)
+    server.events.put_nowait(("ADDED", pod("gone", 11)))
+    server.events.put_nowait(("DELETED", pod("gone", 12)))
+    await settle()
+    informer.put(pod("gone", 11))
+    informer.put(pod("new", 13))
+    assert informer.group(ALL).keys() == {"new"}
+
+
+async def test_an_object_that_cannot_be_read_hides_no_other():
+    informer = await follow(Server(pod("odd", 1), pod("fine", 2) | {"spec": 1}), keep=lambda body: body["spec"])
+    assert informer.group(ALL) == {"fine": 1}
+
+
+async def test_a_forbidden_namespace_holds_up_no_other():
+    informer = await follow(Server(forbidden="b"), ["b", "a"])
+    await asyncio.wait_for(informer.listed("a"), 30)
+    assert informer.is_current("a") and not informer.is_current("b")
+
+
+async def test_watches_that_end_at_once_are_not_reopened_in_a_busy_loop():
+    server = Server()
+    for _ in range(100):
+        server.events.put_nowait(None)
+    await follow(server)
+    assert server.watches == 1
