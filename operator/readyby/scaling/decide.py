@@ -16,7 +16,7 @@ from readyby.scaling.pace import Pace
 from readyby.scaling.policy import DEFAULT_WARM_UP_SECONDS, Policy
 from readyby.scaling.pressure import Pressure
 from readyby.scaling.timetable import Change, Outlook, Sizer
-from readyby.scaling.warm_up import WindowReadiness, watch_windows
+from readyby.scaling.warm_up import WindowReadiness, missed_window, watch_windows
 from readyby.scaling.work import ASSUMED_MIX, Throughput
 
 _HOLD_PACES = 1.5  # a replica that is given up costs a whole warm-up to get back
@@ -50,6 +50,7 @@ class Decision:
 
 def decide(policy: Policy, seen: Observation, memory: Memory, now: datetime) -> Decision:
     at = now.timestamp()
+    is_resuming = bool(memory.identity) and not memory.ticked_at and not policy.advisory
     memory = still_valid(memory, policy)
     starts = memory.starts.add(seen.starts)
     warm_up = policy.warm_up_seconds
@@ -78,8 +79,11 @@ def decide(policy: Policy, seen: Observation, memory: Memory, now: datetime) -> 
         *held,
     )
     chosen, limited = _choose(policy, claims, now)
+    last_window = (
+        missed_window(memory.last_window, outlook, seen.requested_replicas) if is_resuming else memory.last_window
+    )
     last_window = watch_windows(
-        memory.last_window, outlook, (memory.ready_replicas, seen.ready_replicas), (memory.ticked_at, at)
+        last_window, outlook, (memory.ready_replicas, seen.ready_replicas), (memory.ticked_at, at)
     )
     late, judged = memory.goodput
     return Decision(

@@ -40,6 +40,16 @@ class WindowReadiness(NamedTuple):
         return self.late_seconds == 0
 
 
+def missed_window(last: WindowReadiness | None, outlook: Outlook, requested: int) -> WindowReadiness | None:
+    """After a restart: a window that opened meanwhile, and whose replicas nobody asked for, is late."""
+    newest = max(outlook.open, key=lambda occurrence: occurrence.start, default=None)
+    if newest is None or (last and last.start.timestamp() >= newest.start):
+        return last
+    needed = outlook.sizer.limited(outlook.sizer.needed(occurrence.window for occurrence in outlook.open))
+    start = datetime.fromtimestamp(newest.start, UTC)
+    return WindowReadiness(newest.window.spec.name, start, needed, None) if requested < needed else last
+
+
 def watch_windows(
     last: WindowReadiness | None, outlook: Outlook, ready: tuple[int, int], ticks: tuple[float, float]
 ) -> WindowReadiness | None:
