@@ -66,3 +66,33 @@ def test_the_operator_outlasts_each_failure_of_the_api_server(sandbox, installat
         busy.wait_until_measured()
         installation.new_refusals()  # an API server refuses everyone until it has read the roles
     assert rig.operator.running
+
+
+def test_it_serves_the_namespaces_that_are_left_and_waits_for_a_deleted_crd(
+    sandbox, installation, namespace, start_operator
+):
+    api, kind = sandbox.api, "CustomResourceDefinition"
+    with (
+        rigged(sandbox, installation, start_operator, "--namespace=gone", f"--namespace={namespace}") as rig,
+        rig.api.fault(refuse(403, "/namespaces/gone/")),  # its Role went with it
+    ):
+        rig.operator.kill()
+        rig.operator.start()
+        llm = Llm(sandbox, namespace).apply(override(2)).wait_ready(2)
+        llm.annotate(override(1))
+        llm.wait(lambda: llm.requested == 1)
+
+        crd = api.get(kind, "llmdeployments.readyby.dev")
+        metadata = {key: crd["metadata"][key] for key in ("name", "labels", "annotations")}
+        api.delete(kind, metadata["name"])
+        try:
+            sandbox.wait_for(lambda: "the CRD is not installed" in rig.operator.log)
+        finally:
+            sandbox.wait_for(lambda: not api.exists(kind, metadata["name"]))
+            crd = {"apiVersion": crd["apiVersion"], "kind": kind, "metadata": metadata, "spec": crd["spec"]}
+            api.apply(crd, manager="helm")
+            sandbox.wait_for(lambda: api.list("llm") == [])
+            sandbox.components["controller-manager"].kill()  # so that its garbage collector finds the kind at once
+            sandbox.components["controller-manager"].start()
+        Llm(sandbox, namespace, "second").apply().wait_ready(timeout=120)
+        assert rig.operator.stop() == 0  # kopf, started anew, has not kept SIGTERM for itself
