@@ -65,7 +65,7 @@ def test_the_figures_count_every_gpu_and_its_price():
 
 def test_a_loss_is_called_a_loss():
     text = text_of(page_of(steady("readyby", 5, late=1.503), steady("keda-tuned", 4)))
-    assert "Readyby misses the latency target" in text and "98.99% missed" in text
+    assert "Readyby misses the latency target" in text and "missed 98.99%" in text
     assert "25% more GPU time than tuned KEDA, which is 100.00% on time" in text
 
 
@@ -120,7 +120,7 @@ def simulate(readyby, tmp_path, monkeypatch):
 def test_the_page_agrees_with_the_json(simulate, tmp_path):
     ran = simulate("--report", "page.html", "--price", "H100-80GB=3", "-o", "json")
     policies, text = json.loads(ran.stdout)["policies"], text_of((tmp_path / "page.html").read_text())
-    rows = re.findall(r"([\d.]+) ([\d.]+) ([\d.]+)% (?:missed )?(\d+) ", text.partition("Starts")[2])
+    rows = re.findall(r"([\d.]+) ([\d.]+) (?:missed )?([\d.]+)% (\d+) ", text.partition("Starts")[2])
     assert len(rows) == len(policies) == 5
     for row, policy in zip(rows, policies, strict=True):
         figures = policy["gpuHours"], policy["gpuHours"] * 3, policy["goodputPercent"], policy["replicaStarts"]

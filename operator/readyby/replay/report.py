@@ -17,7 +17,8 @@ from readyby.traffic.page import bullets, page
 
 _MOST_COLUMNS = 720
 _COLUMN_TICKS = (1, 2, 4, 8, 20, 40, 60, 120, 240)  # round lengths, up to an hour
-_CLOSE_UP_TICKS = 6 * 3600 // TICK_SECONDS
+_HOUR_TICKS = 3600 // TICK_SECONDS
+_CLOSE_UP_TICKS = 6 * _HOUR_TICKS
 _MISSED = "<small>missed</small>"
 _STYLE = """
 :root { --readyby: #1f66d0; --keda-tuned: #8a4fc7; --keda-queue: #c2571a; --static: #66707e; --clairvoyant: #12876f;
@@ -31,12 +32,12 @@ h1 { margin-bottom: .3rem } h1 + p { margin-top: 0; color: var(--muted); max-wid
   color: var(--muted) }
 .figures b { display: block; font-size: 1.6rem; color: var(--text) }
 table { width: 100%; font-size: .9rem } tr { border-bottom: 1px solid var(--rule) } th, td { padding: .35rem .6rem }
-tbody th { color: var(--text) } small { color: var(--muted); font-weight: 400; margin-left: .5rem }
-.bar { width: 12% } .bar div { height: .6rem; border-radius: 2px; background: var(--ink) }
-.missed { color: var(--late); font-weight: 600 } .missed small { color: inherit; display: block }
+tbody th { color: var(--text) } small { font-weight: 400 }
+.bar { width: 40% } .bar div { height: .6rem; border-radius: 2px; background: var(--ink) }
+.missed { color: var(--late); font-weight: 600 }
 details { border-bottom: 1px solid var(--rule); padding: .5rem 0 } summary { cursor: pointer }
 @media (max-width: 40rem) { .bar { display: none } th, td { padding: .35rem .25rem } table { font-size: .8rem }
-  small { display: block; margin: 0 } }
+  small { display: block } tbody i { display: none } }
 """
 
 
@@ -49,7 +50,7 @@ class _View:
 
     def __init__(self, report: Report, needed: Sequence[float], first_tick: int, end_tick: int) -> None:
         least = math.ceil((end_tick - first_tick) / _MOST_COLUMNS)
-        ticks = next((each for each in _COLUMN_TICKS if each >= least), math.ceil(least / 240) * 240)
+        ticks = next((each for each in _COLUMN_TICKS if each >= least), math.ceil(least / _HOUR_TICKS) * _HOUR_TICKS)
         edges = [*range(first_tick, end_tick, ticks), end_tick]
         start = report.load.start + timedelta(seconds=first_tick * TICK_SECONDS)
         self.column_length = words.duration(ticks * TICK_SECONDS)
@@ -107,19 +108,19 @@ def _body(report: Report) -> Iterator[str]:
     if details := list(_details(report, whole, needed)):
         yield "<h2>In detail</h2>"
         yield from (f"<details><summary>{escape(title)}</summary>{charts}</details>" for title, charts in details)
+    yield bullets("The policies", [words.explanation(outcome) for outcome in report.outcomes])
     yield bullets("What this assumes", list(words.assumptions(report)))
 
 
 def _details(report: Report, whole: _View, needed: Sequence[float]) -> Iterator[tuple[str, str]]:
     subject, run = report.subject, report.subject.run
     if report.load.ticks > 2 * _CLOSE_UP_TICKS:
-        worst = "with the most late requests" if sum(run.late) >= 1 else "with the most requests"
-        so_far = [0.0, *accumulate(run.late if sum(run.late) >= 1 else run.requests)]
-        firsts = range(0, len(so_far) - _CLOSE_UP_TICKS, 20)
-        first = max(firsts, key=lambda tick: so_far[tick + _CLOSE_UP_TICKS] - so_far[tick])
+        which, counts = ("worst", run.late) if sum(run.late) >= 1 else ("busiest", run.requests)
+        hour = max(range(0, len(counts), _HOUR_TICKS), key=lambda tick: sum(counts[tick : tick + _HOUR_TICKS]))
+        first = min(max(0, hour - _CLOSE_UP_TICKS // 2), len(counts) - _CLOSE_UP_TICKS)
         view = _View(report, needed, first, first + _CLOSE_UP_TICKS)
-        start = (report.load.start + timedelta(seconds=first * TICK_SECONDS)).astimezone(report.zone)
-        title = f"{words.title(subject.name)}: the six hours {worst}, from {start:%a} {start.day} {start:%b, %H:%M}"
+        start = (report.load.start + timedelta(seconds=hour * TICK_SECONDS)).astimezone(report.zone)
+        title = f"{words.title(subject.name)} around its {which} hour, {start:%a} {start.day} {start:%b, %H:%M}"
         yield title, view.demand(run) + view.replicas(run) + view.late(run)
     reach = max(max(outcome.run.desired) for outcome in report.outcomes)
     for outcome in report.outcomes:
@@ -134,14 +135,14 @@ def _table(report: Report) -> str:
         score, hours = report.scores[name], report.gpu_hours(name)
         on_time = words.goodput(score)
         cells = [
-            f"<th>{swatch(name)}{escape(words.title(name))} <small>{escape(outcome.settings)}</small></th>",
+            f"<th>{swatch(name)}{escape(words.title(name))}</th>",
             f'<td class="bar"><div style="--ink:var(--{name});width:{hours / most_hours:.1%}"></div></td>',
             f"<td>{words.amount(hours)}</td>",
             "" if report.price is None else f"<td>{words.money(hours * report.price)}</td>",
-            f"<td>{on_time}</td>" if report.meets_target(name) else f'<td class="missed">{on_time} {_MISSED}</td>',
+            f"<td>{on_time}</td>" if report.meets_target(name) else f'<td class="missed">{_MISSED} {on_time}</td>',
             f"<td>{score.starts:,}</td>",
         ]
         rows.append(f"<tr>{''.join(cells)}</tr>")
-    headings = ["GPU\N{NON-BREAKING HYPHEN}hours", *["Cost"] * (report.price is not None), "On&nbsp;time", "Starts"]
+    headings = ["GPU-hours", *["Cost"] * (report.price is not None), "On time", "Starts"]
     header = f'<tr><th>Policy</th><td class="bar"></td>{"".join(f"<th>{each}</th>" for each in headings)}</tr>'
     return f'<div class="wide"><table><thead>{header}</thead><tbody>{"".join(rows)}</tbody></table></div>'

@@ -45,7 +45,7 @@ class Axis(NamedTuple):
 
 def chart(title: str, axis: Axis, series: Sequence[Series], *, size: str = "", reach: float = 0) -> str:
     """Later series lie over earlier ones. The scale includes `reach`, so that several charts can share one."""
-    levels = _levels(max(reach, *(max(each.values) for each in series)), most=2 if size == "low" else 4)
+    levels = _levels(max(reach, *(max(each.values) for each in series)), most=3 if size == "low" else 5)
     width, times = axis.edges[-1], list(_time_labels(axis))
     grid = [f"M0 {_HEIGHT * (1 - level / levels[-1]):.0f}H{width}" for level in levels]
     grid += [f"M{share * width:.2f} 0V{_HEIGHT}" for share, _ in times]
@@ -88,7 +88,8 @@ def _levels(highest: float, most: int) -> list[float]:
     """Round numbers from zero to at least `highest`, at most `most` steps apart."""
     highest = highest if highest > 0 else 1
     magnitude = 10.0 ** math.floor(math.log10(highest / most))
-    step = next(factor * magnitude for factor in (1, 2, 5, 10, 20) if factor * magnitude * most >= highest)
+    factors = (1, 2, 2.5, 5, 10, 20) if magnitude >= 10 else (1, 2, 5, 10, 20)  # no half replicas
+    step = next(factor * magnitude for factor in factors if factor * magnitude * most >= highest)
     step = max(step, 1) if highest >= 1 else step
     return [index * step for index in range(math.ceil(highest / step) + 1)]
 

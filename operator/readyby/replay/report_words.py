@@ -19,6 +19,13 @@ _TITLES = {
     "static": "Fixed fleet",
     "clairvoyant": "Perfect foresight",
 }
+_ABOUT = {
+    OURS: "scales ahead of the demand that it forecasts",
+    "keda-tuned": "follows the requests in flight, with settings fitted to this very traffic",
+    "keda-queue": "follows the queue alone, as tutorials set it up",
+    "static": "is the smallest that meets the target, if any does",
+    "clairvoyant": "cannot be run, and shows about how little this traffic could cost",
+}
 _RIVALS = {"static": "a fixed fleet", "keda-tuned": "tuned KEDA"}
 
 
@@ -54,6 +61,10 @@ class Report:
 
 def title(name: str) -> str:
     return _TITLES.get(name, name)
+
+
+def explanation(outcome: Outcome) -> str:
+    return f"{title(outcome.name)} {_ABOUT.get(outcome.name, 'is a rival')} ({outcome.settings})."
 
 
 def amount(number: float) -> str:
@@ -135,8 +146,4 @@ def assumptions(report: Report) -> Iterator[str]:
         yield "Each request goes to a random replica, as behind a plain Service."
     if report.spare_replicas and OURS in report.scores:
         yield f"Readyby pays for the manifest's spare replicas ({report.spare_replicas}). The other policies keep none."
-    if fitted := [title(name) for name in ("keda-tuned", "static") if name in report.scores]:
-        yield f"Fitted to this very traffic, with hindsight: {', '.join(fitted)}."
-    if "clairvoyant" in report.scores:
-        yield "Perfect foresight cannot be run. It shows about how little this traffic could cost."
     yield "Replicas and KEDA are models. Readyby's decisions come from the code that runs in a cluster."
