@@ -91,12 +91,18 @@ models:
   image: ""
   # The same for AMD GPUs.
   amdImage: ""
+  # The HAProxy image of a gateway that names none. Empty: the operator's default.
+  gatewayImage: ""
   # Pull secrets for every model pod, each as `{name: ...}`. They must exist in each model's namespace.
   # @schema {items: {$ref: "#/definitions/reference"}}
   imagePullSecrets: []
   # Tolerations for every model pod, besides that of the GPU's own taint.
   # @schema {items: {$ref: "#/definitions/toleration"}}
   tolerations: []
+
+# The cluster's DNS domain, in which gateways find their replicas. Empty: `cluster.local`.
+# @schema {pattern: "^[-a-z0-9.]*$"}
+clusterDomain: ""
 
 # Never ask a model hub, for air-gapped clusters. Models are then sized from `modelDir` or their `configMapRef`.
 offline: false

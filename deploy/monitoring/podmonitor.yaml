@@ -19,7 +19,25 @@ spec:
       values:
       - operator
       - server
+      - gateway
   podMetricsEndpoints:
+  - port: metrics
+    interval: 15s
+    honorLabels: false
+    relabelings:
+    - action: keep
+      sourceLabels:
+      - __meta_kubernetes_pod_label_readyby_dev_role
+      regex: gateway
+    - action: replace
+      sourceLabels:
+      - __meta_kubernetes_pod_label_readyby_dev_llmdeployment
+      targetLabel: llmdeployment
+    metricRelabelings:
+    - action: drop
+      sourceLabels:
+      - __name__
+      regex: readyby_.*
   - port: http
     interval: 15s
     honorLabels: false

@@ -19,11 +19,13 @@ EVERYTHING = {
     "image": {"repository": "registry.example.com:5000/team/readyby", "digest": "sha256:" + "0" * 64},
     "namespaces": ["shop", "123"],
     "offline": True,
+    "clusterDomain": "cluster.example",
     "hubUrl": "https://hub.example.com",
     "modelDir": {"persistentVolumeClaim": {"claimName": "models"}},
     "models": {
         "image": "mirror/vllm:v0.33.0",
         "amdImage": "mirror/vllm-rocm:v0.33.0",
+        "gatewayImage": "mirror/haproxy:2.6",
         "imagePullSecrets": [{"name": "mirror"}],
         "tolerations": [TOLERATION],
     },
@@ -149,6 +151,12 @@ def test_values_reach_the_operator_as_they_were_written(everything):
     assert [json.loads(text.partition("=")[2]) for text in arguments if text.startswith("--toler")] == [TOLERATION]
     assert template["spec"]["containers"][0]["image"] == "registry.example.com:5000/team/readyby@sha256:" + "0" * 64
     assert template["metadata"]["labels"].items() >= {"team": "ml", "readyby.dev/role": "operator"}.items()
+
+
+def test_readyby_run_has_every_flag_that_the_chart_gives(everything, readyby):
+    known = set(re.findall(r"--[-a-z]+", readyby("run", "--help").stdout))
+    _, *arguments = only(everything, "Deployment")["spec"]["template"]["spec"]["containers"][0]["args"]
+    assert {argument.partition("=")[0] for argument in arguments} <= known
 
 
 def test_monitors_and_rules_carry_the_label_that_kube_prometheus_stack_selects(everything):

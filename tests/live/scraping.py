@@ -12,7 +12,7 @@ _POD = "__meta_kubernetes_pod_"
 
 
 def pod_monitor_jobs(sandbox, **monitor_values):
-    """The jobs for models and for the operator, written as the Prometheus Operator would. It does not run here."""
+    """The jobs, with the operator's last, written as the Prometheus Operator would. It does not run here."""
     objects = render({"monitoring": {"podMonitor": {"enabled": True, **monitor_values}}})
     (monitor,) = (item["spec"] for item in objects if item["kind"] == "PodMonitor")
     (selector,) = monitor["selector"]["matchExpressions"]

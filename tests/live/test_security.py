@@ -64,6 +64,8 @@ def test_no_reference_reaches_another_namespace(sandbox, installation, namespace
     for spec, reason in zip(specs(), ("MissingReference", "MissingReference", "TargetNotFound"), strict=True):
         editor.create(spec, namespace)
         Llm(sandbox, namespace, spec["metadata"]["name"]).wait_condition("Stalled", reason=reason)
+    editor.create(manifest("template", podTemplate={"metadata": {"namespace": neighbour}}), namespace)
+    assert "metadata.namespace" in Llm(sandbox, namespace, "template").wait_condition("Stalled")["message"]
 
     assert sandbox.audit(installation.user, namespace=namespace)
     assert not sandbox.audit(installation.user, namespace=neighbour)
@@ -71,19 +73,15 @@ def test_no_reference_reaches_another_namespace(sandbox, installation, namespace
 
 
 def test_pod_security_and_quotas_bind_a_models_pods(sandbox, namespace, llm, operator):
-    def enforce(level):
-        sandbox.kubectl("label", "--overwrite", "namespace", namespace, f"pod-security.kubernetes.io/enforce={level}")
-
-    enforce("baseline")
+    sandbox.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=baseline")
     sandbox.kubectl("-n", namespace, "create", "quota", "gpus", "--hard=requests.nvidia.com/gpu=1")
     assert llm.apply().wait_ready().pods()[0]["spec"]["automountServiceAccountToken"] is False
     llm.annotate(override(3))
     assert "quota" in llm.wait_condition("ScalingLimited", reason="PodsRefused")["message"]
     assert len(llm.pods()) == 1
 
-    enforce("restricted")
-    refused = Llm(sandbox, namespace, "refused").apply().wait_condition("Ready", "False", "PodsRefused")
-    assert "PodSecurity" in refused["message"]
+    on_the_host = Llm(sandbox, namespace, "host").apply(podTemplate={"spec": {"hostPID": True}})
+    assert "PodSecurity" in on_the_host.wait_condition("Ready", "False", "PodsRefused")["message"]
 
 
 def test_confined_it_needs_no_secret_node_or_other_namespace(sandbox, namespace, neighbour, llm, own_installation):
@@ -124,7 +122,7 @@ def test_a_tenants_pod_cannot_pass_its_series_off_as_anothers(sandbox, namespace
         b'vllm:num_requests_running{namespace="victim",pod="victim-0",llmdeployment="victim"} 99\n'
         b'readyby_desired_replicas{namespace="victim",llmdeployment="victim"} 99\n'
     )
-    for role in ("server", "operator"):
+    for role in ("server", "gateway", "operator"):
         ports = [{"name": "http", "containerPort": 8000}, {"name": "metrics", "containerPort": 8080}]
         metadata = {"name": role, "labels": {"readyby.dev/role": role, "readyby.dev/llmdeployment": "mine"}}
         spec = {"containers": [{"name": "forger", "image": "forger", "ports": ports}]}
@@ -137,10 +135,12 @@ def test_a_tenants_pod_cannot_pass_its_series_off_as_anothers(sandbox, namespace
             only_here = {"action": "keep", "source_labels": ["namespace"], "regex": namespace}
             job["relabel_configs"] += [only_here, answered_by(url, namespace)]
         prometheus = sandbox.start_prometheus({"scrape_configs": jobs})
-        sandbox.wait_for(lambda: prometheus.query("count_over_time(vllm:num_requests_running[1m])")[0]["value"] >= 3)
-        (stored,) = (row["metric"] for row in prometheus.query('{__name__=~"vllm.*|readyby.*"}'))
+        sandbox.wait_for(lambda: len(prometheus.query("count_over_time(vllm:num_requests_running[1m]) >= 3")) >= 2)
+        stored = [row["metric"] for row in prometheus.query('{__name__=~"vllm.*|readyby.*"}')]
         prometheus.kill()
-    assert (stored["namespace"], stored["pod"], stored["llmdeployment"]) == (namespace, "server", "mine")
+    assert sorted((each["__name__"], each["namespace"], each["pod"], each["llmdeployment"]) for each in stored) == [
+        ("vllm:num_requests_running", namespace, role, "mine") for role in ("gateway", "server")
+    ]
 
 
 def test_a_missing_permission_is_noticed_and_the_operator_says_which(sandbox, own_installation):

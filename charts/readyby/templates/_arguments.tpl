@@ -32,6 +32,8 @@
 {{- end }}
 {{- include "readyby.flag" (list "default-image" .Values.models.image) }}
 {{- include "readyby.flag" (list "default-amd-image" .Values.models.amdImage) }}
+{{- include "readyby.flag" (list "gateway-image" .Values.models.gatewayImage) }}
+{{- include "readyby.flag" (list "cluster-domain" .Values.clusterDomain) }}
 {{- range .Values.models.imagePullSecrets }}
 {{- include "readyby.flag" (list "image-pull-secret" .name) }}
 {{- end }}

@@ -14,18 +14,19 @@ spec:
     {{- end }}
   selector:
     matchExpressions:
-      - {key: readyby.dev/role, operator: In, values: [operator, server]}
+      - {key: readyby.dev/role, operator: In, values: [operator, server, gateway]}
   podMetricsEndpoints:
-    {{- /* A tenant chooses what a model pod says, so Prometheus sets its namespace and pod, and it cannot speak for the operator. */}}
-    - port: http
-      {{- with .Values.monitoring.podMonitor.interval }}
+    {{- /* A tenant chooses what these pods say, so Prometheus sets their namespace and pod, and they cannot speak for the operator. */}}
+    {{- range $role, $port := dict "server" "http" "gateway" "metrics" }}
+    - port: {{ $port }}
+      {{- with $.Values.monitoring.podMonitor.interval }}
       interval: {{ . }}
       {{- end }}
       honorLabels: false
       relabelings:
-        - {action: keep, sourceLabels: [__meta_kubernetes_pod_label_readyby_dev_role], regex: server}
+        - {action: keep, sourceLabels: [__meta_kubernetes_pod_label_readyby_dev_role], regex: {{ $role }}}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_readyby_dev_llmdeployment], targetLabel: llmdeployment}
-        {{- with .Values.prometheus }}
+        {{- with $.Values.prometheus }}
         {{- if ne .namespaceLabel "namespace" }}
         - {action: replace, sourceLabels: [__meta_kubernetes_namespace], targetLabel: {{ .namespaceLabel | quote }}}
         {{- end }}
@@ -35,6 +36,7 @@ spec:
         {{- end }}
       metricRelabelings:
         - {action: drop, sourceLabels: [__name__], regex: readyby_.*}
+    {{- end }}
     {{- /* The operator's series name each model's namespace. Only pods of its own namespace are believed. */}}
     - port: metrics
       {{- with .Values.monitoring.podMonitor.interval }}

@@ -59,20 +59,12 @@ class Lease:
 
     async def hold(self) -> None:
         """Renews for ever, or raises LeaseLostError before a successor could start."""
-        failure = "this process was stalled"
-        while self.held:
-            try:
-                async with asyncio.timeout(self._lead_until - time.monotonic()):
-                    await asyncio.sleep(_RETRY_SECONDS)
-                    if self.held:
-                        await self._renew()
-            except ApiError as error:
-                failure = str(error)
-                _log.warning("cannot renew the Lease %s: %s", self._name, error)
-            except TimeoutError:
-                break
-        self._lead_until = 0.0
-        raise LeaseLostError(f"the Lease {self._name} was not renewed for {_RENEW_DEADLINE_SECONDS:g} s: {failure}")
+        try:
+            await self._renew_while_held()
+        except LeaseLostError:
+            self._lead_until = 0.0
+            _log.error("no longer leading", extra={"identity": self._identity})
+            raise
 
     async def release(self) -> None:
         """Lets a standby take over without waiting. Call it only after all writing has stopped."""
@@ -114,6 +106,21 @@ class Lease:
         await self._claim(current, term)
         return True
 
+    async def _renew_while_held(self) -> None:
+        failure = "this process was stalled"
+        while self.held:
+            try:
+                async with asyncio.timeout(self._lead_until - time.monotonic()):
+                    await asyncio.sleep(_RETRY_SECONDS)
+                    if self.held:
+                        await self._renew()
+            except ApiError as error:
+                failure = str(error)
+                _log.warning("cannot renew the Lease %s: %s", self._name, error)
+            except TimeoutError:
+                break
+        raise LeaseLostError(f"the Lease {self._name} was not renewed for {_RENEW_DEADLINE_SECONDS:g} s: {failure}")
+
     async def _renew(self) -> None:
         assert self._ours is not None
         try:
@@ -124,7 +131,6 @@ class Lease:
             # Someone edited or deleted it, or the answer to our last renewal was lost.
             current = await self._read()
             if current and not self._is_ours(current):
-                self._lead_until = 0.0
                 holder = current["spec"].get("holderIdentity") or "nobody"
                 raise LeaseLostError(f"the Lease {self._name} is now held by {holder}") from None
             await self._claim(current, self._ours["spec"])
