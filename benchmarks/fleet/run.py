@@ -177,4 +177,4 @@ class Run:
         return len(values) if how == "count" else sum(values)
 
     def _wait(self, condition: Callable[[], bool]) -> None:
-        self._sandbox.wait_for(condition, _PATIENCE_SECONDS, interval=2)
+        self._sandbox.wait_for(condition, _PATIENCE_SECONDS, interval=3)

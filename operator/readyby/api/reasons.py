@@ -73,7 +73,6 @@ class Reason(StrEnum):
     MISSING_REFERENCE = "MissingReference"
 
     # Children and targets.
-    APPLIED = "Applied"
     REPAIRED = "Repaired"
     ADOPTED = "Adopted"
     PRUNED = "Pruned"

@@ -51,7 +51,7 @@ def run(
     prometheus_matcher: prometheus.Matchers = None,
     prometheus_pod_label: prometheus.PodLabel = "pod",
     prometheus_namespace_label: prometheus.NamespaceLabel = "namespace",
-    tick_seconds: Annotated[float, Option(min=0.5, max=60, help="How often to ask Prometheus and decide.")] = 5,
+    tick_seconds: Annotated[float, Option(min=0.5, max=60, help="How often to ask Prometheus and decide.")] = 4,
     leader_elect: Annotated[bool, Option("--leader-elect", help="Act only while holding a Lease.")] = False,
     lease_namespace: Annotated[str | None, Option(metavar="NS", help="The Lease's namespace.")] = None,
     lease_name: Annotated[str, Option(metavar="NAME", help="The Lease's name.")] = "readyby",

@@ -63,6 +63,7 @@ class Children:
             if ref not in keep and ownership(live.body, self._parent) is Ownership.OURS and not live.is_being_deleted:
                 await self._require_parent()
                 await self._client.delete(ref, live.uid)
+                self._checked.pop(ref, None)
                 await self._events.happened(Reason.PRUNED, f"deleted {ref}, which is no longer needed")
 
     def _is_in_place(self, wanted: Object, live: Live | None) -> bool:
@@ -105,9 +106,10 @@ class Children:
         elif body and _applied_hash(body) == _applied_hash(wanted):
             await self._repair(ref, wanted, body)
         else:
+            was_there = ref in self._checked
             await self._send(ref, wanted)
-            if body is None:
-                await self._events.happened(Reason.APPLIED, f"created {ref}")
+            if body is None and was_there:
+                await self._events.happened(Reason.REPAIRED, f"created {ref} again")
 
     async def _adopt(self, ref: Ref, wanted: Object, body: Object) -> None:
         managers = field_managers.ours_alone(body["metadata"].get("managedFields", []), ref.kind.api_version)

@@ -1,5 +1,6 @@
 """One reconciler, with a task of its own, for each LLMDeployment. A broken one so delays no other."""
 
+import asyncio
 import time
 from collections.abc import Collection, Iterator
 
@@ -9,6 +10,8 @@ from readyby.cluster.informer import Key
 from readyby.controller.context import Context
 from readyby.controller.metrics import Sample
 from readyby.controller.reconciler import Reconciler
+
+_TICKED_TOGETHER = 4
 
 
 class Fleet:
@@ -53,9 +56,13 @@ class Fleet:
         if reconciler := self._reconcilers.get(key):
             reconciler.wake()
 
-    def wake_all(self) -> None:
-        for reconciler in self._reconcilers.values():
-            reconciler.wake()
+    async def tick(self) -> None:
+        """A few at a time, so that an edit need not wait for the whole fleet's decisions."""
+        for number, reconciler in enumerate(list(self._reconcilers.values()), 1):
+            reconciler.tick()
+            if number % _TICKED_TOGETHER == 0:
+                await asyncio.sleep(0)
+        await asyncio.sleep(0)
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -71,7 +78,7 @@ class Fleet:
         return min([self._context.poller.ticked_at, *(each.busy_since or now for each in self._reconcilers.values())])
 
     def samples(self) -> Iterator[tuple[Key, Sample]]:
-        for key, reconciler in self._reconcilers.items():
+        for key, reconciler in list(self._reconcilers.items()):  # a copy, as this runs in a thread
             for sample in reconciler.samples():
                 yield key, sample
 

@@ -33,7 +33,7 @@ class Gauges:
         yield Sample("readyby_requested_replicas", report.requested_replicas)
         yield Sample("readyby_ready_replicas", status.ready_replicas)
         yield Sample("readyby_override_seconds_total", self._override_seconds)
-        for gpu_type, seconds in self._gpu_seconds.items():
+        for gpu_type, seconds in list(self._gpu_seconds.items()):
             yield Sample("readyby_gpu_seconds_total", seconds, {"gpu_type": gpu_type})
         for condition in status.conditions or ():
             labels = {"type": condition.type, "status": condition.status, "reason": condition.reason}

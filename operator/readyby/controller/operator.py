@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import secrets
 import signal
@@ -27,12 +28,17 @@ from readyby.controller.watching import MISSING_CRD, Watcher
 from readyby.sources.models import ModelSource
 
 _RETRY_SECONDS = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _log = logging.getLogger(__name__)
 
 
 async def run_operator(settings: Settings) -> None:
     """Returns on SIGTERM or SIGINT. Raises UnavailableError when the Lease is lost."""
     configuration = await load_configuration()
+    # A tick makes a hundred thousand short-lived objects. By default they would set off full collections, each of
+    # which stalls a large fleet for a fifth of a second.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     operator = _Operator(settings, configuration)
     operator.take_signals()
     _log.info("starting", extra={"version": __version__, "namespaces": list(settings.namespaces) or "all"})
@@ -134,7 +140,7 @@ class _Operator:
         self._health.why_not_ready = lambda: "reading the cluster; the log says what cannot be watched"
         self._health.progressed_at = fleet.progressed_at
         await _until_one_ends(
-            context.cache.run(), context.poller.run(fleet.slos, fleet.wake_all), *map(self._watch, self._namespaces)
+            context.cache.run(), context.poller.run(fleet.slos, fleet.tick), *map(self._watch, self._namespaces)
         )
 
     async def _watch(self, namespace: str | None) -> None:

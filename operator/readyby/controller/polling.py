@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 from readyby.api.errors import UnavailableError
@@ -55,15 +55,14 @@ class Poller:
             async with asyncio.timeout(_FIRST_ANSWER_SECONDS), self._answered:
                 await self._answered.wait_for(is_covered)
 
-    async def run(self, slos: Callable[[], set[Slo]], wake_all: Callable[[], None]) -> None:
+    async def run(self, slos: Callable[[], set[Slo]], tick: Callable[[], Awaitable[None]]) -> None:
         while True:
             began = time.monotonic()
             self._hurry.clear()
             await self._poll(slos())
             async with self._answered:
                 self._answered.notify_all()
-            wake_all()
-            await asyncio.sleep(0)  # the reconcilers decide now, and so count toward the tick's duration
+            await tick()
             self.ticked_at = time.monotonic()
             self._metrics.tick_seconds.observe(self.ticked_at - began)
             await asyncio.sleep(_GATHER_SECONDS)

@@ -16,6 +16,9 @@ from readyby.controller.gauges import Gauges
 from readyby.controller.report import Report
 from readyby.controller.status import derive_status, is_worth_writing
 
+_DERIVE_EVERY_SECONDS = 15
+# An object with no status already reads as in progress, and most plans take milliseconds.
+_QUIET_WHILE_PLANNING_SECONDS = 15
 _GOOD_WHEN_TRUE = (ConditionType.READY, ConditionType.SIZED, ConditionType.METRICS_AVAILABLE)
 
 
@@ -27,6 +30,8 @@ class Publisher:
         self._uid = body["metadata"]["uid"]
         self._version = 0
         self._written_at = time.monotonic()
+        self._created_at = self._derived_at = time.monotonic()
+        self._gist: object = None  # of the report that the status was last derived from
         self.stored = Status()
         self.saw(body)
         self._latest = self.stored
@@ -36,9 +41,16 @@ class Publisher:
         """Takes the status in the cluster, unless the watch is still behind our own write."""
         version = int(body["metadata"]["resourceVersion"])
         if version > self._version:
-            self._version, self.stored = version, _read_status(body)
+            self._version, self.stored, self._gist = version, _read_status(body), None
 
     async def publish(self, report: Report) -> None:
+        now, gist = time.monotonic(), _gist(report)
+        is_repeat = gist == self._gist and now - self._derived_at < _DERIVE_EVERY_SECONDS
+        is_first_plan = report.workload.planning and not report.workload.live and self.stored.observed_generation < 0
+        if is_repeat or (is_first_plan and now - self._created_at < _QUIET_WHILE_PLANNING_SECONDS):
+            self.gauges.record(report, self._latest)
+            return
+        self._gist = None  # until it is written
         status, verdicts = derive_status(report, self._latest)
         self._latest = status
         self.gauges.record(report, status)
@@ -51,6 +63,19 @@ class Publisher:
             written = await self._client.patch(self._ref, patch, "status")
             self._version = max(self._version, int(written["metadata"]["resourceVersion"]))
             self.stored, self._written_at = status, time.monotonic()
+        self._gist, self._derived_at = gist, now
+
+
+def _gist(report: Report) -> object:
+    """All of it but the time, and the figures that move with the load."""
+    rest = [value for name, value in vars(report).items() if name not in ("at", "count")]
+    if report.count is None:
+        return rest
+    decision = report.count.decision
+    count = [value for name, value in vars(report.count).items() if name != "decision"]
+    limited_by = decision.limited and decision.limited.reason
+    timing = (decision.next_change, decision.last_window, decision.warm_up_seconds)
+    return rest, count, decision.replicas, decision.reason, limited_by, decision.metrics, timing
 
 
 def _read_status(body: Object) -> Status:

@@ -31,6 +31,7 @@ from readyby.scaling.policy import Policy
 
 _GATHER_SECONDS = 0.05  # a scale-up is a burst of pod events, and one pass can take them all
 _PAUSE_AFTER_ERROR_SECONDS = 2
+_RESYNC_SECONDS = 30  # for what no watch announces, such as a better plan
 _log = logging.getLogger(__name__)
 
 
@@ -44,6 +45,7 @@ class Reconciler:
         self._ref = Ref(kinds.LLM_DEPLOYMENT, metadata["namespace"], metadata["name"])
         self._woken = asyncio.Event()
         self._next_change_at: datetime | None = None
+        self._synced: tuple[float, Workload | None] | None = None  # when, and what was found; None after a change
 
         events = Events(context.client, self._ref, self.uid)
         self._publisher = Publisher(context.client, events, self._ref, body)
@@ -71,6 +73,12 @@ class Reconciler:
         return self._publisher.gauges.samples()
 
     def wake(self) -> None:
+        """Something changed in the cluster."""
+        self._synced = None
+        self._woken.set()
+
+    def tick(self) -> None:
+        """Only the time and the metrics did."""
         self._woken.set()
 
     def stop(self) -> None:
@@ -143,7 +151,7 @@ class Reconciler:
             return Report(datetime.now(UTC), generation, None, Workload(), mistake)
         problems = (p for p in self._policy_of(resource).problems if p.reason is not Reason.INVALID_OVERRIDE)
         mistake = mistake or next(map(Finding.of, problems), None)
-        workload = await self._sync(resource, take_edits=mistake is None and not resource.spec.suspend)
+        workload = await self._workload(resource, take_edits=mistake is None and not resource.spec.suspend)
         self._plan = workload.record.plan if workload.record else None
         policy, count = self._policy_of(resource), None
         if workload.live and not workload.live.is_being_deleted and not resource.spec.suspend:
@@ -162,6 +170,16 @@ class Reconciler:
         if body is None or body["metadata"]["uid"] != self.uid:
             raise ParentGoneError
         return _written_by_user(body) == self._written_at_start
+
+    async def _workload(self, resource: LLMDeployment, *, take_edits: bool) -> Workload:
+        """On most ticks of a large fleet, the one from before."""
+        synced_at, workload = self._synced or (0, None)
+        if workload is None or time.monotonic() - synced_at > _RESYNC_SECONDS:
+            self._synced = began = (time.monotonic(), None)
+            workload = await self._sync(resource, take_edits=take_edits)
+            if self._synced is began and workload.is_settled:
+                self._synced = (began[0], workload)
+        return workload
 
     async def _sync(self, resource: LLMDeployment, *, take_edits: bool) -> Workload:
         target = resource.spec.target_ref

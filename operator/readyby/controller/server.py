@@ -1,5 +1,6 @@
 """The operator's own port: /healthz, /readyz and /metrics. A standby serves it too."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -41,7 +42,8 @@ async def serving(host: str, port: int, health: Health, registry: CollectorRegis
         return _verdict(health.why_not_ready())
 
     async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        body = await asyncio.to_thread(generate_latest, registry)  # a large fleet's takes a good part of a second
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     app = web.Application()
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])

@@ -15,7 +15,7 @@ class Settings:
     listen_host: str = "127.0.0.1"
     listen_port: int = 8080
     namespaces: tuple[str, ...] = ()  # empty: all
-    tick_seconds: float = 5
+    tick_seconds: float = 4
     prometheus: PrometheusSettings | None = None
     model_dir: Path | None = None
     offline: bool = False

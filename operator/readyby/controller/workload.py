@@ -33,6 +33,21 @@ class Workload:
     scale: Callable[[int, Mapping[str, float]], Awaitable[int]] | None = None
 
     @property
+    def is_settled(self) -> bool:
+        """Every replica serves and nothing is under way, so only a change in the cluster can call for action."""
+        under_way = (
+            self.problem,
+            self.plan_problem,
+            self.planning,
+            self.is_new,
+            self.rolling_out,
+            self.gateway_trouble,
+        )
+        if self.live is None or any(under_way):
+            return False
+        return self.live.requested_replicas == len(self.replicas.serving) == len(self.replicas.pods)
+
+    @property
     def trouble(self) -> Finding | None:
         """Why not all the replicas that were asked for are on their way."""
         findings = [self.replicas.trouble, self.live.refusal if self.live else None]
