@@ -121,6 +121,14 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - list
+  - watch
+  - patch
+- apiGroups:
   - autoscaling
   resources:
   - horizontalpodautoscalers

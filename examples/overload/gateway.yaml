@@ -9,17 +9,19 @@ spec:
     name: meta-llama/Llama-3.1-8B-Instruct # the provider must know it by this name too
   gpu:
     type: H100-80GB
-  capacity: {requestsPerSecond: 5, inputTokens: 1150, outputTokens: 240}
+  sizing:
+    maxNumSeqs: 32 # few enough that a full batch of new prompts is read within the slo
+  capacity: {requestsPerSecond: 4, inputTokens: 1150, outputTokens: 240}
   scaling:
     minReplicas: 0
-    maxReplicas: 4
+    maxReplicas: 6
     timetables:
       - name: london
         timeZone: Europe/London
         windows:
           - {name: office, start: "0 8 * * mon-fri", end: "0 20 * * *", requestsPerSecond: 9}
   overload:
-    maxQueuedRequests: 6
+    maxQueuedRequests: 4
     overflow:
       url: https://api.example.com/v1
       tokenSecretRef: {name: assistant-keys, key: provider}

@@ -1,16 +1,19 @@
 """A burst of three times capacity against each choice, with real HAProxy. The engines are simulated."""
 
 import json
+import sys
 from collections import Counter
 
 import pytest
 import urllib3
+import yaml
 
 from readyby.api.scaling import Slo
 from readyby.traffic.load import Outcome
 from sandbox.api import is_ready
 from sandbox.network import LOOPBACK, accepts
 from sandbox.programs import find_haproxy
+from tests.conftest import ROOT
 from tests.live.llm import SMALL, Llm, simulated
 from tests.live.load import traffic
 
@@ -22,6 +25,7 @@ SLO = {"timeToFirstTokenMilliseconds": 2500}
 REPLICA = {"sizing": {"maxNumSeqs": 4}, "capacity": {"requestsPerSecond": 8}, "slo": SLO}
 REQUEST = {"input_tokens": 10, "output_tokens": 50}
 BURST = 24
+EXAMPLES = ROOT / "examples" / "overload"
 QUESTION = {"model": SMALL["model"]["name"], "prompt": "Hello", "max_tokens": 3}
 
 
@@ -158,3 +162,47 @@ def test_with_an_overflow_every_request_is_answered_and_counts_as_demand(sandbox
     everything = [sandbox.api.list(kind, namespace) for kind in ("llm", "Deployment", "Pod", "ConfigMap", "Event")]
     log = sandbox.kubectl("logs", "-n", namespace, "deployment/assistant-gateway").stdout
     assert "provider-key" not in json.dumps(everything) + log + operator.log
+
+
+def batch_job(name, url, folder, labels):
+    """The example, run for real."""
+    job = yaml.safe_load((EXAMPLES / "batch-job.yaml").read_text())
+    job["metadata"] |= {"name": name, "labels": labels}
+    pod = job["spec"]["template"]["spec"]
+    pod["containers"][0] |= {
+        "args": [url, str(folder / "requests.jsonl"), str(folder / f"{name}.jsonl"), "--concurrency=1"],
+        "env": [{"name": "SANDBOX_PROGRAM", "value": sys.executable}],
+        "volumeMounts": pod["containers"][0]["volumeMounts"][:1],
+    }
+    pod["volumes"] = pod["volumes"][:1]
+    return job
+
+
+def test_a_job_yields_to_a_burst_and_then_finishes(sandbox, namespace, llm, tmp_path):
+    sandbox.kubectl("-n", namespace, "create", "configmap", "batch-client", f"--from-file={EXAMPLES}/batch_client.py")
+    asks = [{"custom_id": str(n), "url": "/v1/completions", "body": QUESTION | {"max_tokens": 50}} for n in range(30)]
+    (tmp_path / "requests.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in asks))
+    results = tmp_path / "summaries.jsonl"
+    llm.apply(scaling={"maxReplicas": 1, "warmUpSeconds": 1}, **REPLICA).wait_ready()
+    sandbox.api.create(batch_job("theirs", llm.url, tmp_path, {}), namespace)
+    sandbox.api.create(batch_job("summaries", llm.url, tmp_path, {"readyby.dev/defer-to": "assistant"}), namespace)
+
+    def job(name="summaries"):
+        return sandbox.api.get("Job", name, namespace)
+
+    def told(reason):
+        events = sandbox.api.list("Event", namespace, fields=f"involvedObject.kind=Job,reason={reason}")
+        return [event["message"] for event in events]
+
+    llm.wait(lambda: results.exists() and results.read_text())
+    assert "there is slack" in told("JobReleased")[0]
+    with traffic(llm.url, BURST, **REQUEST):
+        llm.wait(lambda: job()["spec"]["suspend"])
+        assert "at risk" in llm.wait(lambda: told("JobSuspended"))[0]
+        llm.wait_condition("ScalingLimited", reason="MaxReplicas")  # decided on the users' requests alone
+        assert 0 < len(results.read_text().splitlines()) < len(asks)
+    llm.wait(lambda: job()["status"]["succeeded"], timeout=150)
+
+    assert [json.loads(line)["custom_id"] for line in results.read_text().splitlines()] == [str(n) for n in range(30)]
+    assert (len(told("JobReleased")), len(told("JobSuspended"))) == (2, 1)
+    assert job("theirs")["metadata"]["generation"] == 1

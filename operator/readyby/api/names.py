@@ -24,6 +24,8 @@ RESTARTED_AT_ANNOTATION = "kubectl.kubernetes.io/restartedAt"
 OVERRIDE_ANNOTATION = f"{GROUP}/override"
 REPLAN_ANNOTATION = f"{GROUP}/replan"
 SCALED_BY_ANNOTATION = f"{GROUP}/scaled-by"
+DEFER_LABEL = f"{GROUP}/defer-to"  # these two on a Job
+DEADLINE_ANNOTATION = f"{GROUP}/deadline"
 
 FIELD_MANAGER = "readyby"
 CONTAINER_NAME = "vllm"

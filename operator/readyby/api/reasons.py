@@ -84,6 +84,10 @@ class Reason(StrEnum):
 
     # Traffic above the plan.
     GATEWAY_NOT_READY = "GatewayNotReady"
+    JOB_WAITING = "JobWaiting"
+    JOB_RELEASED = "JobReleased"
+    JOB_SUSPENDED = "JobSuspended"
+    INVALID_JOB = "InvalidJob"
 
     # Writing the count.
     WITHIN_LIMITS = "WithinLimits"

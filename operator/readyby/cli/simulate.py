@@ -3,7 +3,8 @@
 import json
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,6 +15,7 @@ from rich.progress import Progress
 from rich.table import Table
 
 from readyby.api.errors import InputError
+from readyby.cli import simulate_overload as choices
 from readyby.cli import traffic_options as reading
 from readyby.cli.documents import read_one
 from readyby.cli.fleet import amounts_by_type
@@ -48,8 +50,11 @@ def simulate(
     timeline: Annotated[Path | None, typer.Option(metavar="CSV", help="Write Readyby's run, a row per tick.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="HTML", help="Write a page with the table and charts.")] = None,
     price: Annotated[
-        list[str] | None, typer.Option(metavar="GPU=PRICE", help="Of a GPU-hour, for --report, such as H100-80GB=2.50.")
+        list[str] | None, typer.Option(metavar="GPU=PRICE", help="Of a GPU-hour, such as H100-80GB=2.50.")
     ] = None,
+    overload: choices.Compare = False,
+    overflow_price: choices.OverflowPrice = None,
+    deadline_hours: choices.DeadlineHours = None,
     output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="How to print.")] = "text",
     name: Annotated[str | None, typer.Option(help="Which LLMDeployment, if FILE holds several.")] = None,
     model_dir: Annotated[Path | None, typer.Option(help="Holds <hub id>/config.json; asked before the hub.")] = None,
@@ -81,7 +86,9 @@ def simulate(
     resource, manifests = read_one(file, name)
     plan = None if resource.spec.target_ref else size_offline(resource, manifests, model_dir).plan
     gpu_type = plan.gpu_type if plan else None
-    hourly_price = _hourly_price(price, gpu_type, report)
+    hourly_price = _hourly_price(price, gpu_type, is_shown=bool(report or overload))
+    others = bool(policies or timeline or report)
+    terms = choices.read_terms(overload, hourly_price, overflow_price, deadline_hours, others=others)
     policy = Policy.build(resource, plan)
     if policy.problems:
         raise InputError(f"{resource.metadata.name}: {'; '.join(map(str, policy.problems))}")
@@ -107,13 +114,13 @@ def simulate(
         routing=routing,
         seed=seed,
     )
-    warnings = [*policy.warnings, *recording.warnings]
-    if plan is None:
-        warnings.append("a targetRef has no plan, so each replica is billed as one GPU")
-    if policy.prior.stated is None and true_capacity is None:
-        warnings.append("with no spec.capacity and no --true-capacity, the simulated replica's speed is only a guess")
+    setup = replace(setup, queue_limit=choices.queue_limit(resource.spec, plan))
+    warnings = [*policy.warnings, *recording.warnings, *_assumptions(policy, plan is not None, true_capacity)]
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
+    if terms:
+        choices.print_choices(terms, resource.spec, plan, policy, (recording, load), setup, as_json=output == "json")
+        return
 
     outcomes = _run_all(names, policy, load, setup)
     gpus_per_replica = plan.gpus_per_replica if plan else 1
@@ -127,6 +134,13 @@ def simulate(
         found = (resource.metadata.name, trace.name, load, setup, outcomes, gpus_per_replica, gpu_type, hourly_price)
         shown_zone = zone if time_zone else policy.calendar.zone
         _write_report(report, Report(*found, shown_zone, resource.spec.scaling.spare_replicas, warnings))
+
+
+def _assumptions(policy: Policy, has_plan: bool, true_capacity: float | None) -> Iterator[str]:
+    if not has_plan:
+        yield "a targetRef has no plan, so each replica is billed as one GPU"
+    if policy.prior.stated is None and true_capacity is None:
+        yield "with no spec.capacity and no --true-capacity, the simulated replica's speed is only a guess"
 
 
 def _policy_names(asked: Sequence[str] | None, *, with_ours: bool) -> list[str]:
@@ -145,12 +159,12 @@ def _check_writable(option: str, path: Path | None, inputs: Sequence[Path]) -> N
         raise InputError(f"{option}: {path} is one of the inputs: name another file")
 
 
-def _hourly_price(pairs: Sequence[str] | None, gpu_type: str | None, report: Path | None) -> float | None:
+def _hourly_price(pairs: Sequence[str] | None, gpu_type: str | None, *, is_shown: bool) -> float | None:
     """A targetRef has no GPU type, so it takes the one price that is given."""
     if not (prices := amounts_by_type("--price", pairs)):
         return None
-    if report is None:
-        raise InputError("--price: only the page shows money: add --report HTML")
+    if not is_shown:
+        raise InputError("--price: the table shows no money: add --report HTML, or --overload")
     if gpu_type is None and len(prices) == 1:
         return next(iter(prices.values()))
     if gpu_type is None or gpu_type not in prices:

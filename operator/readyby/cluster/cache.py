@@ -1,4 +1,4 @@
-"""The operator's view of the cluster: its children, their pods, autoscalers and nodes."""
+"""The operator's view of the cluster: its children, their pods, deferred Jobs, autoscalers and nodes."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -10,6 +10,7 @@ from readyby.cluster import kinds
 from readyby.cluster.client import Client, Object
 from readyby.cluster.informer import Informer, Key, Watched
 from readyby.cluster.kinds import Kind, Ref
+from readyby.lifecycle.jobs import Job
 from readyby.lifecycle.live import Live
 from readyby.lifecycle.pods import Pod
 from readyby.sizing.nodes import NodeFacts
@@ -24,6 +25,10 @@ def keep_live(kind: Kind) -> Callable[[Object], Live]:
 
 def _owner(body: Object) -> Key:
     return body["metadata"]["namespace"], body["metadata"].get("labels", {}).get(names.OWNER_LABEL, "")
+
+
+def _deferred_to(body: Object) -> Key:
+    return body["metadata"]["namespace"], body["metadata"].get("labels", {}).get(names.DEFER_LABEL, "")
 
 
 def _autoscaled(body: Object) -> Key:
@@ -53,9 +58,11 @@ class Cache:
         self._pods = Informer(client, Watched(kinds.POD, scope, _owner, Pod.from_object, ours), on_change, on_error)
         autoscalers = Watched(kinds.AUTOSCALER, scope, _autoscaled, lambda _: None)
         self._autoscalers = Informer(client, autoscalers, lambda _: None, on_error)
+        jobs = Watched(kinds.JOB, scope, _deferred_to, Job.from_object, {"labelSelector": names.DEFER_LABEL})
+        self._jobs = Informer(client, jobs, on_change, on_error)
         nodes = Watched(kinds.NODE, [None], lambda _: _ALL_NODES, NodeFacts.from_object)
         self._nodes = Informer(client, nodes, self._on_node_change, on_error)
-        self._informers: list[Informer[Any]] = [*self._children.values(), self._pods, self._autoscalers]
+        self._informers: list[Informer[Any]] = [*self._children.values(), self._pods, self._autoscalers, self._jobs]
         self._informers += [self._nodes] if read_nodes else []
         self.nodes_version = 0
 
@@ -86,6 +93,12 @@ class Cache:
 
     def pods(self, owner: Key) -> list[Pod]:
         return list(self._pods.group(owner).values())
+
+    def jobs(self, deferred_to: Key) -> list[Job]:
+        return list(self._jobs.group(deferred_to).values())
+
+    def remember_job(self, body: Object) -> None:
+        self._jobs.put(body)
 
     def autoscalers_of(self, workload: Ref) -> list[str]:
         return sorted(self._autoscalers.group((workload.namespace, f"{workload.kind.name}/{workload.name}")))

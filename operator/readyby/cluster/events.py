@@ -1,4 +1,4 @@
-"""Posts the events of one LLMDeployment, without repeating itself."""
+"""Posts the events of one object, without repeating itself."""
 
 import logging
 import time
@@ -44,7 +44,7 @@ class Events:
 
     async def _post(self, severity: str, reason: Reason, message: str) -> bool:
         subject = self._subject
-        fields = {"namespace": subject.namespace, "llmdeployment": subject.name, "reason": str(reason)}
+        fields = {"namespace": subject.namespace, subject.kind.name.lower(): subject.name, "reason": str(reason)}
         _log.log(logging.WARNING if severity == "Warning" else logging.INFO, "%s", message, extra=fields)
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         name = f"{subject.name}.{time.time_ns():x}"
@@ -53,8 +53,8 @@ class Events:
             "kind": "Event",
             "metadata": {"name": name, "namespace": subject.namespace},
             "involvedObject": {
-                "apiVersion": names.API_VERSION,
-                "kind": names.KIND,
+                "apiVersion": subject.kind.api_version,
+                "kind": subject.kind.name,
                 "namespace": subject.namespace,
                 "name": subject.name,
                 "uid": self._uid,

@@ -13,6 +13,7 @@ from readyby.cluster.events import Events
 from readyby.cluster.kinds import Ref
 from readyby.controller.backoff import Backoff
 from readyby.controller.context import Context
+from readyby.controller.deferring import Deferrer
 from readyby.controller.doubts import Doubts
 from readyby.controller.replacing import scale
 from readyby.controller.workload import Workload
@@ -40,10 +41,16 @@ class Count:
 
 class Counter:
     def __init__(
-        self, context: Context, events: Events, stored: Status, is_spec_current: Callable[[], Awaitable[bool]]
+        self,
+        context: Context,
+        events: Events,
+        deferrer: Deferrer,
+        stored: Status,
+        is_spec_current: Callable[[], Awaitable[bool]],
     ) -> None:
         self._context = context
         self._events = events
+        self._deferrer = deferrer
         self._memory = Memory.from_status(stored.learned)
         self._stored_count = stored.desired_replicas
         self._doubts = Doubts(context, is_spec_current)
@@ -71,6 +78,7 @@ class Counter:
         seen = self._observe(workload, requested, samples, now)
         decision = decide(policy, seen, self._memory, now)
         self._memory = decision.memory
+        await self._deferrer.step(policy, seen, decision, now)
 
         obstacle = None
         if policy.advisory:
@@ -134,6 +142,7 @@ class Counter:
             pending_replicas=max(0, requested - ready - replicas.starting),
             rolling_out=workload.rolling_out,
             starts=self._starts.finished(replicas.pods, now),
+            batch_running=self._deferrer.is_batch_running(now),
             gateways=self._gateways(workload),
             metrics_configured=self._context.poller.is_configured,
             samples=samples,

@@ -21,6 +21,7 @@ from readyby.cluster.kinds import Ref
 from readyby.controller.children import Children, ParentGoneError
 from readyby.controller.context import Context
 from readyby.controller.counting import Counter
+from readyby.controller.deferring import Deferrer
 from readyby.controller.metrics import Sample
 from readyby.controller.publishing import Publisher
 from readyby.controller.rendered import RenderedWorkload
@@ -49,7 +50,8 @@ class Reconciler:
 
         events = Events(context.client, self._ref, self.uid)
         self._publisher = Publisher(context.client, events, self._ref, body)
-        self._counter = Counter(context, events, self._publisher.stored, self._is_spec_current)
+        deferrer = Deferrer(context, self._ref)
+        self._counter = Counter(context, events, deferrer, self._publisher.stored, self._is_spec_current)
         self._children = Children(
             context, events, Metadata(name=self._ref.name, namespace=self._ref.namespace, uid=self.uid)
         )

@@ -42,7 +42,8 @@ def _why_unknown(container: dict[str, Any], flags: list[str]) -> str | None:
     if container.get("command") != ["vllm", "serve"]:
         return "the engine has a command of its own"
     for before, argument in itertools.pairwise(container["args"]):
-        if argument.startswith("$(") and not before.startswith("-") and "--api-key" not in flags:
+        is_value = before.startswith("-") and "=" not in before
+        if argument.startswith("$(") and not is_value and "--api-key" not in flags:
             return f"the engine's argument {argument[:40]} may be any flag"
     return next((f"the engine has {flag}" for flag in _OPAQUE_FLAGS if flag in flags), None)
 

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Literal
 
 from readyby.api.scaling import Slo
+from readyby.replay.bounded import BoundedPool, QueueLimit, TurnedAway
 from readyby.replay.pool import Pool
 from readyby.replay.replica import Replica
 from readyby.scaling.observation import EngineSample
@@ -30,6 +31,7 @@ class Setup:
     routing: Routing = "shared"  # one queue for all, or a queue in each pod as behind a plain Service
     deaths_at_seconds: tuple[float, ...] = ()  # a Ready replica dies at each
     seed: int = 0
+    queue_limit: QueueLimit | None = None
 
 
 class Fleet:
@@ -39,7 +41,9 @@ class Fleet:
         self.ready: list[str] = []
         self.starting: deque[float] = deque()  # when each becomes Ready
         self._setup, self._counts = setup, counts
-        self._shared = self._new_pool() if setup.routing == "shared" else None
+        self.turned_away = TurnedAway()
+        self.has_gateway = bool(setup.queue_limit and setup.queue_limit.in_gateway)
+        self._shared = self._new_pool() if setup.routing == "shared" or self.has_gateway else None
         self._pools = [self._shared] if self._shared else []
         self._random = random.Random(setup.seed)
         self._named = 0
@@ -97,7 +101,10 @@ class Fleet:
         return [pool.samples([pod], at)[0] for pod, pool in zip(self.ready, self._pools, strict=True)]
 
     def _new_pool(self) -> Pool:
-        return Pool(self._setup.replica, self._setup.mix, self._setup.slo, counts=self._counts)
+        replica, mix, slo = self._setup.replica, self._setup.mix, self._setup.slo
+        if limit := self._setup.queue_limit:
+            return BoundedPool(replica, mix, slo, limit, self.turned_away, counts=self._counts)
+        return Pool(replica, mix, slo, counts=self._counts)
 
     def _join(self) -> None:
         self._named += 1

@@ -6,7 +6,7 @@ from readyby.replay.fleet import Fleet, Setup
 from readyby.replay.run import Scaler
 from readyby.scaling.decide import Decision, decide
 from readyby.scaling.memory import Memory
-from readyby.scaling.observation import EngineSample, Observation, Start
+from readyby.scaling.observation import EngineSample, GatewaySample, Observation, Start
 from readyby.scaling.policy import Policy
 
 
@@ -17,21 +17,29 @@ class Readyby(Scaler):
         self.decision: Decision | None = None
         self._policy, self._warm_up_seconds, self._start = policy, setup.warm_up_seconds, start
         self._samples: list[EngineSample] = []
+        self._gateways: tuple[GatewaySample, ...] = ()
         self._known: set[str] | None = None
 
     def scrape(self, fleet: Fleet, now: float) -> None:
         self._samples = fleet.samples(self._start + timedelta(seconds=now))
+        if fleet.has_gateway:  # its queue is already in the samples
+            self._gateways = (GatewaySample("gateway", self._start, 0.0, fleet.turned_away.requests),)
 
     def replicas(self, fleet: Fleet, now: float) -> int:
-        at, ready = self._start + timedelta(seconds=now), set(fleet.ready)
+        at = self._start + timedelta(seconds=now)
+        memory = self.decision.memory if self.decision else Memory()
+        self.decision = decide(self._policy, self.observe(fleet, at), memory, at)
+        return self.decision.replicas
+
+    def observe(self, fleet: Fleet, at: datetime) -> Observation:
+        ready = set(fleet.ready)
         joined = ready - self._known if self._known is not None else ()
         self._known = ready
-        seen = Observation(
+        return Observation(
             requested_replicas=fleet.requested,
             ready_replicas=len(ready),
             starting_replicas=len(fleet.starting),
             starts=(Start(at, self._warm_up_seconds),) * len(joined),
             samples=tuple(sample for sample in self._samples if sample.pod in ready),
+            gateways=self._gateways,
         )
-        self.decision = decide(self._policy, seen, self.decision.memory if self.decision else Memory(), at)
-        return self.decision.replicas

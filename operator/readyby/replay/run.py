@@ -10,6 +10,7 @@ from functools import lru_cache
 from itertools import repeat
 from typing import ClassVar, NamedTuple
 
+from readyby.replay.bounded import TurnedAway
 from readyby.replay.fleet import Fleet, Setup
 from readyby.replay.load import STEP_SECONDS, STEPS_PER_TICK, TICK_SECONDS, Load
 
@@ -56,6 +57,8 @@ class Run:
     ready: "array[float]" = field(default_factory=_column)
     starts: "array[float]" = field(default_factory=_column)
     billed_seconds: "array[float]" = field(default_factory=_column)  # from creation to the end of the drain
+    refused: "array[float]" = field(default_factory=_column)  # by a bounded queue; they are among the late
+    turned_away: TurnedAway = field(default_factory=TurnedAway)  # the same, over the whole run
 
     def score(self, first_tick: int = 0, end_tick: int | None = None) -> Score:
         ticks = slice(first_tick, end_tick)
@@ -74,11 +77,12 @@ def replay(
     """`progress` is told the share that is done."""
     if opening_replicas is None:
         opening_replicas = _opening_replicas(load, setup)
-    fleet, run = Fleet(setup, opening_replicas, counts=scaler.needs_counters), Run(load.start)
+    fleet = Fleet(setup, opening_replicas, counts=scaler.needs_counters)
+    run = Run(load.start, turned_away=fleet.turned_away)
     requests, mixes, deaths = load.requests, load.mixes, sorted(setup.deaths_at_seconds, reverse=True)
     for tick in range(load.ticks):
         now, starts, drained_seconds = tick * TICK_SECONDS, fleet.starts, fleet.drained_seconds
-        arrived = late = 0.0
+        arrived, late, refused = 0.0, 0.0, fleet.turned_away.requests
         while deaths and deaths[-1] <= now:
             deaths.pop()
             late += fleet.kill(now)
@@ -94,6 +98,7 @@ def replay(
                 scaler.scrape(fleet, now + STEP_SECONDS)
         run.requests.append(arrived)
         run.late.append(late)
+        run.refused.append(fleet.turned_away.requests - refused)
         run.desired.append(desired)
         run.starts.append(fleet.starts - starts)
         run.billed_seconds.append(desired * TICK_SECONDS + fleet.drained_seconds - drained_seconds)

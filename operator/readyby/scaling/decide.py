@@ -58,9 +58,9 @@ def decide(policy: Policy, seen: Observation, memory: Memory, now: datetime) -> 
     pace = Pace.of(warm_up, memory.meter.scrape_seconds)
     meter, reading, health = read(memory.meter, seen, policy.slo, pace.reading_seconds, at)
     tally, reading = gateway.observe(memory.gateway, seen, reading, at)
-    if reading:
+    if reading and not seen.batch_running:
         memory = learn(memory, policy, seen, reading, pace, at)
-    elif not meter.baselines:
+    elif seen.batch_running or not meter.baselines:
         memory = memory._replace(pressure=Pressure())
 
     replica = memory.learned.work_per_second(policy.prior, memory.demand.usual_mix)

@@ -61,6 +61,7 @@ class Observation:
     starting_replicas: int = 0  # on a node, and not yet Ready
     pending_replicas: int = 0  # no node yet
     rolling_out: bool = False
+    batch_running: bool = False  # a deferred Job's requests are among those counted
     starts: tuple[Start, ...] = ()
     gateways: tuple[GatewaySample, ...] = ()
     metrics_configured: bool = True
