@@ -12,6 +12,7 @@ from readyby.api.errors import InputError
 from readyby.cli.documents import read_manifests
 from readyby.cli.fleet import Fleet, add_up, amounts_by_type
 from readyby.cli.fleet_output import fleet_json, to_markdown
+from readyby.cli.plan_changes import Change, changes_between, changes_json, changes_text
 from readyby.cli.plan_items import PlanItem, Question, answer, plan_item
 from readyby.cli.plan_json import to_json
 from readyby.cli.plan_text import print_comparison, print_items
@@ -31,6 +32,9 @@ def plan(
     output: Annotated[
         Literal["text", "json", "markdown"], typer.Option("--output", "-o", help="markdown suits a pull request.")
     ] = "text",
+    against: Annotated[
+        Path | None, typer.Option(metavar="OLD", help="The manifests as they were: say which edits restart pods.")
+    ] = None,
     price: Annotated[
         list[str] | None, typer.Option(metavar="GPU=PRICE", help="Of a GPU-hour, such as H100-80GB=2.50. Repeats.")
     ] = None,
@@ -61,9 +65,13 @@ def plan(
         raise InputError("--price, --budget and -o markdown need manifests, or --model with --gpu")
     if files and question != Question():
         raise InputError("give manifests, or --model and its options, not both")
+    if against and not files:
+        raise InputError("--against needs the new manifests too: readyby plan NEW --against OLD")
+    changes: list[Change] = []
     if files:
         manifests = read_manifests(files)
         items = [plan_item(resource, manifests, model_dir, moment) for resource in manifests.resources]
+        changes = changes_between(read_manifests([against]), manifests, model_dir) if against else []
     elif model:
         items = answer(question, model_dir, moment)
     else:
@@ -71,13 +79,16 @@ def plan(
 
     fleet = add_up([] if is_comparison else items, moment, prices, budgets)
     if output == "json":
-        print(json.dumps(to_json(items) | ({} if is_comparison else {"fleet": fleet_json(fleet)}), indent=2))
+        document = to_json(items) | ({} if is_comparison else {"fleet": fleet_json(fleet)})
+        print(json.dumps(document | ({"changes": changes_json(changes)} if against else {}), indent=2))
     elif output == "markdown":
         print(to_markdown(items, fleet, moment))
     elif is_comparison:
         print_comparison(items)
     else:
         print_items(items, moment, fleet if len(items) > 1 or prices or budgets else None)
+    if changes and output != "json":
+        print(changes_text(changes, as_markdown=output == "markdown"))
     _exit_if_unmet(items, fleet, is_comparison=is_comparison, is_named=bool(files))
 
 

@@ -65,9 +65,15 @@ def changes_json(changes: Sequence[Change]) -> list[dict[str, Any]]:
     ]
 
 
-def change_lines(changes: Sequence[Change]) -> Iterator[str]:
+def changes_text(changes: Sequence[Change], *, as_markdown: bool) -> str:
+    """Indented, which in Markdown makes it code: a value stays text whatever it holds."""
+    heading, indent = ("### Restarts\n", "    ") if as_markdown else ("Restarts", "  ")
+    return "\n".join(["", heading, *(indent + line for line in _lines(changes))])
+
+
+def _lines(changes: Sequence[Change]) -> Iterator[str]:
     for change in changes:
-        yield f"{change.name}: {_HEADINGS[change.effect]}"
+        yield f"{json.dumps(change.name)[1:-1]}: {_HEADINGS[change.effect]}"
         for edit in change.edits:
             effect = "restarts" if edit.restarts else "in place"
             yield f"  {effect}  {json.dumps(edit.field)[1:-1]}: {_shown(edit.before)} -> {_shown(edit.after)}"

@@ -7,10 +7,14 @@ from pathlib import Path
 from readyby.api.errors import DoesNotFitError, InputError, SpecError
 from readyby.api.parsing import parse_resource
 from readyby.api.plan import Plan
+from readyby.api.record import PodDefaults
 from readyby.api.resource import LLMDeployment
 from readyby.cli.documents import Manifests
 from readyby.cli.offline import fetch_model, size_offline
+from readyby.lifecycle.plans import new_record
 from readyby.manifests.admission import admission_warnings
+from readyby.manifests.advice import pod_warnings
+from readyby.manifests.children import render
 from readyby.scaling.policy import Policy
 from readyby.scaling.schedule import Schedule, preview
 from readyby.sizing.gpus import CATALOGUE
@@ -75,7 +79,16 @@ def plan_item(resource: LLMDeployment, manifests: Manifests, model_dir: Path | N
     except DoesNotFitError as error:
         _policy(resource, None)
         return PlanItem(resource.metadata.name, resource, None, None, failure=error.problem)
-    return _item(resource, sizing, at)
+    item = _item(resource, sizing, at)
+    return replace(item, warnings=(*item.warnings, *_pod_warnings(resource, sizing))) if sizing else item
+
+
+def _pod_warnings(resource: LLMDeployment, sizing: Sizing) -> list[str]:
+    """Renders the pods, so that what the operator would refuse is refused here."""
+    try:
+        return list(pod_warnings(render(resource, new_record(resource, sizing, None, PodDefaults()))[0]))
+    except SpecError as error:
+        raise InputError(f"{resource.metadata.name}: {error}") from None
 
 
 def answer(question: Question, model_dir: Path | None, at: datetime) -> list[PlanItem]:
