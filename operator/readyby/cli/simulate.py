@@ -133,7 +133,7 @@ def simulate(
     if report:
         found = (resource.metadata.name, trace.name, load, setup, outcomes, gpus_per_replica, gpu_type, hourly_price)
         shown_zone = zone if time_zone else policy.calendar.zone
-        _write_report(report, Report(*found, shown_zone, resource.spec.scaling.spare_replicas, warnings))
+        _write_report(report, Report(*found, shown_zone, policy.spare_replicas, warnings))
 
 
 def _assumptions(policy: Policy, has_plan: bool, true_capacity: float | None) -> Iterator[str]:
