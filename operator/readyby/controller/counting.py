@@ -22,6 +22,7 @@ from readyby.lifecycle.live import Live
 from readyby.lifecycle.pods import Pod
 from readyby.lifecycle.replicas import StartTimer
 from readyby.scaling.decide import Decision, decide
+from readyby.scaling.holding import Holding
 from readyby.scaling.memory import Memory
 from readyby.scaling.observation import EngineSample, GatewaySample, Observation
 from readyby.scaling.policy import Policy
@@ -101,7 +102,7 @@ class Counter:
         self._memory = Memory.from_status(self._memory.to_status())
         if self._stored_count is not None and self._stored_count < live.requested_replicas and not policy.advisory:
             # The last operator raised the count and was gone before it stored why.
-            self._memory = self._memory._replace(justified_replicas=None)
+            self._memory = self._memory._replace(holding=Holding())
         self._stored_count = None
         self._written = None
         self.forget_rivals()

@@ -1,6 +1,5 @@
 """KEDA as a rival: as its tutorials have it, and tuned on the trace as a patient engineer would."""
 
-import itertools
 import math
 import statistics
 from collections import deque
@@ -58,11 +57,11 @@ class Keda(Scaler):
 
 
 def choose(
-    load: Load, setup: Setup, goodput_percent: float, *, every_combination: bool, progress: Callable[[float], None]
+    load: Load, setup: Setup, goodput_percent: float, *, sweeps: int, progress: Callable[[float], None]
 ) -> KedaSettings:
-    """The averaging, down window and floor that reach the goodput most cheaply: of all, or one after the other."""
-    options = (_floors(load, setup), _AVERAGING_SECONDS, _DOWN_WINDOW_SECONDS)
-    tries = math.prod(map(len, options)) if every_combination else sum(map(len, options)) - 2
+    """The averaging, down window and floor that reach the goodput most cheaply, varied one at a time."""
+    floors = _floors(load, setup)
+    tries = sweeps * (len(floors) + len(_AVERAGING_SECONDS) + len(_DOWN_WINDOW_SECONDS))
     tried: dict[KedaSettings, tuple[float, float]] = {}
 
     def cost(settings: KedaSettings) -> tuple[float, float]:
@@ -71,12 +70,12 @@ def choose(
             progress(len(tried) / tries)
         return tried[settings]
 
-    if every_combination:
-        return min((KedaSettings(1, True, a, d, f) for f, a, d in itertools.product(*options)), key=cost)
     best = KedaSettings(1, True, _AVERAGING_SECONDS[1], _DOWN_WINDOW_SECONDS[1])
-    best = min((replace(best, averaging_seconds=seconds) for seconds in options[1]), key=cost)
-    best = min((replace(best, down_window_seconds=seconds) for seconds in options[2]), key=cost)
-    return min((replace(best, hourly_floor=floor) for floor in options[0]), key=cost)
+    for _ in range(sweeps):
+        best = min((replace(best, averaging_seconds=seconds) for seconds in _AVERAGING_SECONDS), key=cost)
+        best = min((replace(best, down_window_seconds=seconds) for seconds in _DOWN_WINDOW_SECONDS), key=cost)
+        best = min((replace(best, hourly_floor=floor) for floor in floors), key=cost)
+    return best
 
 
 def fit(

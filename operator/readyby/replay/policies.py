@@ -58,9 +58,7 @@ def run_policy(name: str, policy: Policy, load: Load, setup: Setup, progress: Ca
             return Outcome(name, "the manifest as it is", run)
         case "keda-tuned":
             opening = load.between(0, _LONGEST_TUNING_TICKS)
-            chosen = keda.choose(
-                opening, setup, goodput_percent, every_combination=False, progress=lambda done: progress(done / 2)
-            )
+            chosen = keda.choose(opening, setup, goodput_percent, sweeps=1, progress=lambda done: progress(done / 2))
             chosen, run = keda.fit(chosen, load, setup, goodput_percent)
             return Outcome(name, chosen.describe(), run)
         case "keda-queue":

@@ -6,8 +6,10 @@ from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from readyby.api.reasons import Reason
-from readyby.scaling import forecast, gateway, timetable
+from readyby.scaling import gateway, timetable
+from readyby.scaling.capacity import interrupt
 from readyby.scaling.claim import Claim, figure, whole_replicas
+from readyby.scaling.holding import hold
 from readyby.scaling.learn import learn, still_valid
 from readyby.scaling.memory import Memory
 from readyby.scaling.meter import MetricsHealth, read
@@ -15,11 +17,14 @@ from readyby.scaling.observation import Observation
 from readyby.scaling.pace import Pace
 from readyby.scaling.policy import DEFAULT_WARM_UP_SECONDS, Policy
 from readyby.scaling.pressure import Pressure
+from readyby.scaling.season import usual_work_per_second
 from readyby.scaling.timetable import Change, Outlook, Sizer
 from readyby.scaling.warm_up import WindowReadiness, missed_window, watch_windows
 from readyby.scaling.work import ASSUMED_MIX, Throughput
 
-_HOLD_PACES = 1.5  # a replica that is given up costs a whole warm-up to get back
+_TAKING_TURNS = (Reason.DEMAND, Reason.FORECAST)
+# Goodput steers the headroom only while traffic sets the count. Under a timetable or a limit it would wind up.
+_STEERED = (*_TAKING_TURNS, Reason.HOLDING, Reason.PRESSURE, Reason.MAX_REPLICAS)
 _BY_REPLICAS = attrgetter("replicas")
 
 
@@ -61,27 +66,30 @@ def decide(policy: Policy, seen: Observation, memory: Memory, now: datetime) -> 
     if reading and not seen.batch_running:
         memory = learn(memory, policy, seen, reading, pace, at)
     elif seen.batch_running or not meter.baselines:
-        memory = memory._replace(pressure=Pressure())
+        memory = memory._replace(pressure=Pressure(), learned=interrupt(memory.learned))
 
     replica = memory.learned.work_per_second(policy.prior, memory.demand.usual_mix)
     outlook = timetable.outlook(policy.calendar, _sizer(policy, memory, replica, warm_up), at, memory.outlook)
     known = bool(meter.baselines and memory.demand.watched_seconds)
-    measured = _measured_claims(policy, memory, replica) if known else []
+    usual = 0.0
+    if seen.batch_running:  # its requests cannot be told from users', so the past stands in for the present
+        usual = usual_work_per_second(memory.season, pace.horizon_seconds, policy.calendar.zone, at)
+    measured = _measured_claims(policy, memory, replica, usual) if known else []
     measured = gateway.waking_claims(tally, seen, replica / _mix_work(policy, memory), at) or measured
-    # With no replica asked for there is nothing to hear, and nothing to protect.
-    trusted = health.state == "fresh" and (known or not seen.requested_replicas)
-    holds, justified, held = _hold(policy, seen, memory, measured, health, trusted, at + _HOLD_PACES * pace.seconds, at)
+    asked = max((c.replicas for c in measured if c.reason != Reason.PRESSURE or memory.pressure.adds), default=0)
+    holding, held = hold(memory.holding, policy, seen, asked, health, known=known, pace=pace, now=at)
     minimum = f"minReplicas is {policy.min_replicas}" if policy.scales else "one replica, as there is no scaling block"
     claims = (  # a tie goes to the earlier
         *_timetable_claims(policy, seen, outlook),
         Claim(policy.min_replicas, Reason.MIN_REPLICAS, minimum),
         *measured,
-        *held,
+        *([held] if held else []),
     )
     chosen, limited = _choose(policy, claims, now)
     last_window = (
         missed_window(memory.last_window, outlook, seen.requested_replicas) if is_resuming else memory.last_window
     )
+    chosen, chosen_at = _steadied_reason(chosen, memory.last_choice, pace, at)
     last_window = watch_windows(
         last_window, outlook, (memory.ready_replicas, seen.ready_replicas), (memory.ticked_at, at)
     )
@@ -96,11 +104,10 @@ def decide(policy: Policy, seen: Observation, memory: Memory, now: datetime) -> 
             meter=meter,
             gateway=tally,
             outlook=outlook,
-            holds=holds,
-            justified_replicas=justified,
+            holding=holding,
             last_window=last_window,
-            steering=chosen.reason
-            in (Reason.DEMAND, Reason.FORECAST, Reason.HOLDING, Reason.PRESSURE, Reason.MAX_REPLICAS),
+            steering=chosen.reason in _STEERED,
+            last_choice=(chosen, chosen_at),
             ticked_at=at,
             ready_replicas=seen.ready_replicas,
         ),
@@ -122,18 +129,19 @@ def _mix_work(policy: Policy, memory: Memory) -> float:
 
 def _sizer(policy: Policy, memory: Memory, replica: float, warm_up_seconds: float) -> Sizer:
     """Windows are sized on the capacity in use. Short requests at night do not make the morning look cheap."""
+    sizer = policy.sizer()._replace(warm_up_seconds=warm_up_seconds)
+    if not policy.calendar.windows and not policy.calendar.broken:
+        return sizer
     prior, usual = policy.prior, memory.demand.usual_mix
     basis = memory.learned.mix or usual
-    requests, output_tokens = prior.throughput(basis)
+    requests, output_tokens = stated = prior.throughput(basis)
     scale = replica / prior.work_per_second(basis)
-    if memory.demand.usual.started and policy.calendar.windows:
+    if memory.demand.usual.started:
         measured = prior.mix(basis)
         requests *= min(1.0, measured.work / usual.work)
         output_tokens *= min(1.0, measured.work / usual.work * usual.output_tokens / measured.output_tokens)
-    stated = prior.throughput(basis)
-    return policy.sizer()._replace(
-        throughput=Throughput(_steadied(requests * scale, stated[0]), _steadied(output_tokens * scale, stated[1])),
-        warm_up_seconds=warm_up_seconds,
+    return sizer._replace(
+        throughput=Throughput(_steadied(requests * scale, stated[0]), _steadied(output_tokens * scale, stated[1]))
     )
 
 
@@ -153,7 +161,7 @@ def _timetable_claims(policy: Policy, seen: Observation, outlook: Outlook) -> li
     return [max(claims, key=_BY_REPLICAS)] if claims else []
 
 
-def _measured_claims(policy: Policy, memory: Memory, replica: float) -> list[Claim]:
+def _measured_claims(policy: Policy, memory: Memory, replica: float, usual: float) -> list[Claim]:
     demand, spares, claims = memory.demand, policy.spare_replicas, []
     usable = replica / policy.safety_factor
     factor = f" x {policy.safety_factor:g}" if policy.safety_factor != 1 else ""
@@ -163,8 +171,8 @@ def _measured_claims(policy: Policy, memory: Memory, replica: float) -> list[Cla
         claims.append(
             Claim(needed + spares, Reason.DEMAND, f"{figure(demand.present)} req/s{each} needs {needed}{plus}")
         )
-    if needed := forecast.replicas(memory.forecast, usable):
-        expected = figure(memory.forecast.expected / demand.mix.work)
+    if needed := max(memory.forecast_replicas, whole_replicas(usual / usable)):
+        expected = figure(max(memory.forecast.expected, usual) / demand.mix.work)
         message = f"{expected} req/s expected within a warm-up{each} needs {needed} with headroom{plus}"
         claims.append(Claim(needed + spares, Reason.FORECAST, message))
     if memory.pressure.claim:
@@ -172,36 +180,13 @@ def _measured_claims(policy: Policy, memory: Memory, replica: float) -> list[Cla
     return claims
 
 
-def _hold(
-    policy: Policy,
-    seen: Observation,
-    memory: Memory,
-    measured: list[Claim],
-    health: MetricsHealth,
-    trusted: bool,
-    until: float,
-    now: float,
-) -> tuple[tuple[tuple[float, int], ...], int | None, list[Claim]]:
-    """The next holds, the count that metrics justify, and the claim that keeps it."""
-    if not seen.metrics_configured:
-        return (), None, []
-    justified, holds = memory.justified_replicas, memory.holds
-    if not memory.ticked_at:
-        # The stored count may be minutes old, so a restart first keeps what it finds.
-        found = seen.requested_replicas if justified is None or not policy.advisory else justified
-        holds, justified = ((until, found),), found if justified is None else justified
-    asked = max((c.replicas for c in measured if c.reason != Reason.PRESSURE or memory.pressure.adds), default=0)
-    if not trusted:
-        # The hold starts anew when metrics return, so the zeros just after an outage lower nothing.
-        asked = justified = max(asked, justified or 0)
-    asked = min(asked, policy.max_replicas)
-    holds = (*(hold for hold in holds if hold[1] > asked and now < hold[0]), (until, asked))
-    held = min(holds[0][1], policy.max_replicas)
-    if trusted:
-        return holds, held, [Claim(held, Reason.HOLDING, f"keeping {held} for a while, in case the load returns")]
-    if health.state == "fresh":
-        return holds, asked, [Claim(held, Reason.HOLDING, f"keeping {held} until the pods' load is known")]
-    return holds, asked, [Claim(held, Reason.METRICS_MISSING, f"keeping {held}: {health.message}")]
+def _steadied_reason(chosen: Claim, last: tuple[Claim, float] | None, pace: Pace, at: float) -> tuple[Claim, float]:
+    """Demand, forecast and hold take turns at a steady count. Each change of reason would be a write to the API."""
+    if last and chosen.reason != last[0].reason and chosen.replicas == last[0].replicas:
+        taking_turns = last[0].reason in _TAKING_TURNS and chosen.reason in (*_TAKING_TURNS, Reason.HOLDING)
+        if taking_turns and at < last[1] + pace.seconds / 2:
+            return last
+    return chosen, at
 
 
 def _choose(policy: Policy, claims: tuple[Claim, ...], now: datetime) -> tuple[Claim, Limited | None]:

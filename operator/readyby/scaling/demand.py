@@ -9,11 +9,16 @@ from readyby.scaling.work import ASSUMED_MIX, Mix
 
 _FAST_PACES = 0.2
 _SLOW_PACES = 1.0
+_RECENT_MIX_PACES = 0.1
 _USUAL_MIX_PACES = 24.0
 # Averages span at least this many requests, so that a replica that serves one a minute is not scaled on each.
 _FEWEST_REQUESTS = 40
-# The fast average is believed as far as it differs from the slow one by more than this many Poisson deviations.
+# The fast average is believed as far as it differs from the slow one by more than this many of its usual deviations,
+# which are at least those of Poisson arrivals.
 _NOISE_DEVIATIONS = 2.5
+_DEVIATIONS_IN_MEAN_ERROR = 1.25  # of a normal distribution
+_JITTER_PACES = 24.0
+_BURST_SECONDS = 20.0  # free room in the batches and a short queue absorb what is over sooner
 _IDLE_REQUESTS = 0.05  # with less than this left in the slow average, demand is zero
 
 
@@ -51,10 +56,13 @@ class Lengths(NamedTuple):
 
 class Demand(NamedTuple):
     watched_seconds: float = 0.0
-    fast: float = 0.0  # these three in requests a second
+    steady_seconds: float = 0.0
+    fast: float = 0.0  # these in requests a second
     slow: float = 0.0
     present: float = 0.0
-    noise: float = 0.0  # the Poisson deviation of `fast`
+    burst: float = 0.0  # the rate over as long as a queue could absorb: what capacity has to cover
+    burst_average: float = 0.0
+    jitter: float = 0.0  # how far `fast` usually strays from `slow`, in Poisson deviations
     recent: Lengths = Lengths()
     usual: Lengths = Lengths()
     mix: Mix = ASSUMED_MIX
@@ -67,20 +75,48 @@ class Demand(NamedTuple):
 
 def observe(demand: Demand, reading: Reading, pace: Pace, replica_requests_per_second: float, assumed: Mix) -> Demand:
     seconds = reading.seconds
-    watched = demand.watched_seconds + seconds
+    watched, steady = demand.watched_seconds + seconds, demand.steady_seconds + seconds
     slow_paces = max(_SLOW_PACES, _FEWEST_REQUESTS / replica_requests_per_second / pace.seconds)
     fast_weight = max(pace.weight(seconds, _FAST_PACES), seconds / watched)
-    slow_weight = max(pace.weight(seconds, slow_paces), seconds / watched)
+    slow_weight = max(pace.weight(seconds, slow_paces), seconds / steady)
+    burst_weight = max(pace.weight(seconds, min(_FAST_PACES, _BURST_SECONDS / pace.seconds)), seconds / watched)
     # An incomplete reading is a lower bound.
     arrivals = reading.arrivals if reading.complete else max(reading.arrivals, demand.fast)
+    burst = demand.burst_average + burst_weight * (arrivals - demand.burst_average)
     fast = demand.fast + fast_weight * (arrivals - demand.fast)
     slow = demand.slow + slow_weight * (arrivals - demand.slow)
     if not arrivals and slow * slow_paces * pace.seconds < _IDLE_REQUESTS:
-        fast = slow = 0.0
-    noise = math.sqrt(max(fast, slow) * fast_weight / (2 - fast_weight) / seconds)
-    change, doubt = fast - slow, _NOISE_DEVIATIONS * noise
-    present = slow + change * (1 - (doubt / change) ** 2) if abs(change) > doubt else slow
-    recent = demand.recent.add(reading, fast_weight)
+        burst = fast = slow = 0.0
+    noise, jitter = _poisson_deviation(max(fast, slow), fast_weight, seconds), demand.jitter
+    if arrivals:
+        jitter += pace.weight(seconds, _JITTER_PACES) * (min(abs(fast - slow) / noise, 3 * max(1.0, jitter)) - jitter)
+    present = slow + _beyond(fast - slow, _NOISE_DEVIATIONS * max(1.0, _DEVIATIONS_IN_MEAN_ERROR * jitter) * noise)
+    if present != slow:  # a change is believed, so the slow average starts again from here
+        slow, steady = present, min(steady, _FAST_PACES * pace.seconds)
+    recent = demand.recent.add(reading, pace.weight(seconds, _RECENT_MIX_PACES))
     usual = demand.usual.add(reading, pace.weight(seconds, _USUAL_MIX_PACES))
     usual_mix = usual.mix(assumed)
-    return Demand(watched, fast, slow, present, noise, recent, usual, recent.mix(usual_mix), usual_mix)
+    return Demand(
+        watched_seconds=watched,
+        steady_seconds=steady,
+        fast=fast,
+        slow=slow,
+        present=present,
+        burst=slow + _beyond(burst - slow, _poisson_deviation(max(burst, slow), burst_weight, seconds)),
+        burst_average=burst,
+        jitter=jitter,
+        recent=recent,
+        usual=usual,
+        mix=recent.mix(usual_mix),
+        usual_mix=usual_mix,
+    )
+
+
+def _poisson_deviation(rate: float, weight: float, seconds: float) -> float:
+    """Of a moving average that gives this weight to each reading of this length."""
+    return math.sqrt(rate * weight / (2 - weight) / seconds)
+
+
+def _beyond(change: float, doubt: float) -> float:
+    """Nothing of a change within the doubt, and nearly all of one far beyond it."""
+    return change * (1 - (doubt / change) ** 2) if abs(change) > doubt else 0.0

@@ -1,42 +1,85 @@
-"""Demand one warm-up ahead, and the headroom that this forecast's own past errors call for."""
+"""Demand one warm-up ahead: the present level, plus trends and seasons weighted by how well they have predicted."""
 
-import math
+from operator import mul
 from typing import NamedTuple
 
-from readyby.scaling.claim import whole_replicas
 from readyby.scaling.demand import Demand
 from readyby.scaling.pace import Pace
+from readyby.scaling.season import RAMP_FACTOR, Hints
 
-_TREND_GAIN = 0.5
-_MOST_TREND = 0.1
-_ERROR_PACES = 12.0
-_PRICE = 20.0
+_LONG_PACES = 4.0
+_LONGER_PACES = 16.0
+_LEARNING_PACES = 100.0
+_ISSUE_PACES = 0.2  # how often a forecast is put on record, to be judged when it falls due
+# A step is not a trend. As shares of the level:
+_LARGEST_FEATURE = 0.3
+_LARGEST_CHANGE = 0.15
+# Of the last minutes, the trend over four warm-ups and over sixteen, yesterday's rise, and last week's.
+_FIRST_WEIGHTS = (0.3, 0.0, 0.0, 0.2, 0.0)
+
+
+class Issued(NamedTuple):
+    due_at: float
+    level: float  # zero where the forecast is not to be judged
+    features: tuple[float, ...]
+    expected: float
+    spread: float
 
 
 class Forecast(NamedTuple):
-    expected: float = 0.0  # work a second
-    pending: tuple[tuple[float, float], ...] = ()  # when each past forecast falls due, and what it said
-    variance: float = 0.0
-    debt: float = 0.0
+    """Levels are in work a second, and features are shares of the level."""
+
+    weights: tuple[float, ...] = _FIRST_WEIGHTS
+    power: float = 0.0  # the features' mean square, which scales each step of learning
+    long: float = 0.0
+    longer: float = 0.0
+    level: float = 0.0
+    features: tuple[float, ...] = ()
+    expected: float = 0.0
+    pending: tuple[Issued, ...] = ()
+    due: Issued | None = None  # the forecast that was made for now
 
 
-def observe(
-    forecast: Forecast, demand: Demand, foreseen: float, replica: float, seconds: float, pace: Pace, now: float
-) -> Forecast:
-    actual = demand.work_per_second
-    rise = _TREND_GAIN * max(0.0, demand.present - demand.slow) * demand.mix.work
-    expected = actual + min(rise, _MOST_TREND * actual)
-    pending, variance = forecast.pending, forecast.variance
-    if due := [said for at, said in pending if at <= now]:
-        pending = pending[len(due) :]
-        if actual:
-            error = min(max(0.0, actual - due[-1]) / max(due[-1], replica), max(0.1, 3 * math.sqrt(variance)))
-            variance += pace.weight(seconds, _ERROR_PACES) * (2 * error**2 - variance)
-    return Forecast(
-        expected, (*pending, (now + pace.horizon_seconds, max(expected, foreseen))), variance, forecast.debt
-    )
+def observe(forecast: Forecast, demand: Demand, hints: Hints, seconds: float, pace: Pace, now: float) -> Forecast:
+    work = demand.mix.work
+    level, fast, young = demand.present * work, demand.fast * work, seconds / demand.watched_seconds
+    long = forecast.long + max(pace.weight(seconds, _LONG_PACES), young) * (fast - forecast.long)
+    longer = forecast.longer + max(pace.weight(seconds, _LONGER_PACES), young) * (fast - forecast.longer)
+    weights, power, pending, due = forecast.weights, forecast.power, forecast.pending, forecast.due
+    while pending and pending[0].due_at <= now:
+        due, pending = pending[0], pending[1:]
+        if due.due_at < now - pace.seconds:
+            due = None  # it fell due in an outage
+        elif due.level and level:
+            weights, power = _learn(weights, power, due, fast)
+    if not level:
+        return Forecast(weights, power, long, longer, expected=hints.ramp, pending=pending, due=due)
+    changes = (fast - level, level - long, long - longer, hints.day_rise, hints.week_rise)
+    features = tuple([_within(change / level, _LARGEST_FEATURE) for change in changes])
+    expected = max(level * (1 + _within(sum(map(mul, weights, features)), _LARGEST_CHANGE)), hints.ramp)
+    return Forecast(weights, power, long, longer, level, features, expected, pending, due)
 
 
-def replicas(forecast: Forecast, replica: float) -> int:
-    load = forecast.expected / replica
-    return whole_replicas(load * (1 + 2.5 * math.sqrt(forecast.variance)))
+def issue(forecast: Forecast, timetabled: float, spread: float, pace: Pace, now: float) -> Forecast:
+    """A rise that the timetable or a ramp provides for is no error of the forecast's, and calls for no headroom."""
+    due_at = now + pace.horizon_seconds
+    if forecast.pending and due_at < forecast.pending[-1].due_at + _ISSUE_PACES * pace.seconds:
+        return forecast
+    provided = timetabled > 2 * RAMP_FACTOR * forecast.level or forecast.expected > RAMP_FACTOR * forecast.level
+    issued = Issued(due_at, 0.0 if provided else forecast.level, forecast.features, forecast.expected, spread)
+    return forecast._replace(pending=(*forecast.pending, issued))
+
+
+def _learn(weights: tuple[float, ...], power: float, issued: Issued, actual: float) -> tuple[tuple[float, ...], float]:
+    """One step of normalised least mean squares."""
+    rate, features = _ISSUE_PACES / _LEARNING_PACES, issued.features
+    error = _within(actual / issued.level - 1 - sum(map(mul, weights, features)), _LARGEST_FEATURE)
+    size = sum(map(mul, features, features))
+    power += rate * (size - power)
+    step = rate * len(features) * error / (power + size / 4 + 1e-3)
+    moved = (weight + step * feature for weight, feature in zip(weights, features, strict=True))
+    return tuple(_within(weight, 1.0) for weight in moved), power
+
+
+def _within(value: float, most: float) -> float:
+    return most if value > most else -most if value < -most else value

@@ -1,49 +1,82 @@
-"""Folds one observation into the memory. Nothing here chooses a count."""
+"""Folds one reading into the memory."""
 
-from readyby.scaling import capacity, demand, forecast, pressure
+from readyby.scaling import capacity, demand, forecast, headroom, pressure, season
 from readyby.scaling.memory import Memory
 from readyby.scaling.meter import Reading
 from readyby.scaling.observation import Observation
 from readyby.scaling.pace import Pace
 from readyby.scaling.policy import Policy
+from readyby.scaling.warm_up import Starts
 from readyby.scaling.work import ASSUMED_MIX
 
 _GOODPUT_PACES = 12.0  # of the goodput that is reported
+_SMALLEST_ALLOWANCE = 1e-4  # a target of 100% is steered as 99.99
 
 
 def still_valid(memory: Memory, policy: Policy) -> Memory:
     """Forgets what held only for another model, GPU, layout, target or stated capacity. Traffic is still traffic."""
     if memory.identity != policy.identity:
-        fresh = Memory()
-        memory = memory._replace(
-            identity=policy.identity,
-            starts=fresh.starts._replace(newest_at=memory.starts.newest_at),
-            learned=fresh.learned,
-        )
+        starts = Starts(newest_at=memory.starts.newest_at)
+        memory = memory._replace(identity=policy.identity, starts=starts, capacity_basis="")
     if memory.capacity_basis != policy.capacity_basis:
-        memory = memory._replace(capacity_basis=policy.capacity_basis, learned=capacity.Learned())
+        memory = memory._replace(
+            capacity_basis=policy.capacity_basis,
+            learned=capacity.Learned(),
+            headroom=memory.headroom._replace(debt=0.0),
+        )
     return memory
 
 
 def learn(memory: Memory, policy: Policy, seen: Observation, reading: Reading, pace: Pace, now: float) -> Memory:
-    replica = memory.learned.work_per_second(policy.prior, memory.demand.usual_mix)
-    assumed = policy.prior.mix(ASSUMED_MIX)
-    wanted = demand.observe(memory.demand, reading, pace, replica / memory.demand.mix.work, assumed)
-    replica = memory.learned.work_per_second(policy.prior, wanted.usual_mix)
-    thresholds = pressure.Thresholds.of(policy.signals, policy.slo, replica / wanted.mix.work)
-    if seen.rolling_out or (reading.lopsided and (reading.waiting or reading.late)):
-        learned = capacity.interrupt(memory.learned)
+    learned, seconds, prior = memory.learned, reading.seconds, policy.prior
+    replica = learned.work_per_second(prior, memory.demand.usual_mix)
+    present = demand.observe(memory.demand, reading, pace, replica / memory.demand.mix.work, prior.mix(ASSUMED_MIX))
+    work = present.mix.work
+    replica = learned.work_per_second(prior, present.usual_mix)
+    thresholds = pressure.Thresholds.of(policy.signals, policy.slo, replica / work)
+    misleading = seen.rolling_out or (reading.lopsided and bool(reading.waiting or reading.late))
+    if misleading:
+        learned = capacity.interrupt(learned)
     else:
-        judge = capacity.Judge(policy.slo, thresholds, pace, replica, wanted.mix, wanted.usual_mix)
-        learned = capacity.observe(memory.learned, reading, judge)
-        replica = learned.work_per_second(policy.prior, wanted.usual_mix)
-    load = wanted.work_per_second / replica
-    keep = 1 - pace.weight(reading.seconds, _GOODPUT_PACES) if reading.judged else 1.0
-    late, judged = memory.goodput
+        judge = capacity.Judge(policy.slo, thresholds, pace, replica, present.mix, present.usual_mix)
+        learned = capacity.observe(learned, reading, judge)
+        replica = learned.work_per_second(prior, present.usual_mix)
+
+    arrived = (reading.arrivals if reading.complete else present.fast) * work * seconds
+    week = season.observe(memory.season, arrived, seconds, replica, pace.horizon_seconds, policy.calendar, now)
+    ahead = forecast.observe(memory.forecast, present, week.hints, seconds, pace, now)
+    room, allowance = memory.headroom, max(_SMALLEST_ALLOWANCE, 1 - policy.slo.goodput_percent / 100)
+    if (due := ahead.due) and due.level and present.slow:
+        room = headroom.observe(room, present.burst * work, due.expected, due.spread, replica, seconds / pace.seconds)
+    if memory.steering and not misleading and seen.ready_replicas < policy.max_replicas and present.slow:
+        late = _late_without_spares(policy, seen, reading, present.burst * work / replica, learned.unavoidable)
+        room = headroom.steer(room, late, reading.arrivals, allowance, seconds, pace)
+    spread, usable = headroom.spread(room, ahead.expected, replica), replica / policy.safety_factor
+    timetabled = memory.outlook.claim.replicas * replica if memory.outlook and memory.outlook.claim else 0.0
+
+    keep = 1 - pace.weight(seconds, _GOODPUT_PACES) if reading.judged else 1.0
+    missed, judged = memory.goodput
+    load = max(present.present, present.burst) * work / replica
     return memory._replace(
-        demand=wanted,
+        demand=present,
         learned=learned,
+        season=week,
+        forecast=forecast.issue(ahead, timetabled, spread, pace, now),
+        headroom=room,
+        forecast_replicas=headroom.choose(
+            room, ahead.expected / usable, spread / usable, allowance, memory.forecast_replicas
+        ),
         pressure=pressure.observe(memory.pressure, reading, thresholds, pace, seen.ready_replicas, load, now),
-        forecast=forecast.observe(memory.forecast, wanted, 0.0, replica, reading.seconds, pace, now),
-        goodput=(late * keep + reading.late * reading.seconds, judged * keep + reading.judged * reading.seconds),
+        goodput=(
+            missed * keep + reading.late * seconds,
+            judged * keep + reading.judged * seconds,
+        ),
     )
+
+
+def _late_without_spares(policy: Policy, seen: Observation, reading: Reading, load: float, unavoidable: float) -> float:
+    """Were requests that the spares saved counted as met, headroom would shrink until the spares were used up."""
+    if policy.spare_replicas and load > seen.ready_replicas - policy.spare_replicas:
+        return reading.arrivals
+    share = min(1.0, reading.late / reading.judged) if reading.judged else 0.0
+    return reading.arrivals * max(0.0, share - unavoidable)

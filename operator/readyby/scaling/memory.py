@@ -1,5 +1,6 @@
 """What the scaler carries from tick to tick, and the part of it that survives a restart in `status.learned`."""
 
+import base64
 import math
 from collections.abc import Callable
 from datetime import datetime
@@ -7,11 +8,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from readyby.api.base import MAX_REPLICAS
 from readyby.scaling.capacity import Learned
+from readyby.scaling.claim import Claim
 from readyby.scaling.demand import Demand, Lengths
 from readyby.scaling.forecast import Forecast
 from readyby.scaling.gateway import Tally
+from readyby.scaling.headroom import MOST_CREDIT, MOST_DEBT, TAIL_PACES, Headroom
+from readyby.scaling.holding import Holding
 from readyby.scaling.meter import Meter
 from readyby.scaling.pressure import Pressure
+from readyby.scaling.season import MOST_TRUST, WEEK_SLOTS, Season
 from readyby.scaling.timetable import Outlook
 from readyby.scaling.warm_up import Starts, WindowReadiness
 from readyby.scaling.work import Mix
@@ -31,12 +36,15 @@ class Memory(NamedTuple):
     learned: Learned = Learned()
     demand: Demand = Demand()
     forecast: Forecast = Forecast()
-    justified_replicas: int | None = None  # the last count that metrics asked for
+    season: Season = Season()
+    headroom: Headroom = Headroom()
+    holding: Holding = Holding()
     last_window: WindowReadiness | None = None
     meter: Meter = Meter()
     gateway: Tally = Tally()
     pressure: Pressure = Pressure()
-    holds: tuple[tuple[float, int], ...] = ()  # until when, and how many; falling in replicas
+    forecast_replicas: int = 0
+    last_choice: tuple[Claim, float] | None = None  # and when that claim last won
     outlook: Outlook | None = None
     goodput: tuple[float, float] = (0.0, 0.0)  # decaying counts of late and of judged requests
     steering: bool = False
@@ -44,7 +52,7 @@ class Memory(NamedTuple):
     ready_replicas: int = 0
 
     def to_status(self) -> dict[str, Any]:
-        learned, window = self.learned, self.last_window
+        learned, window, room, week = self.learned, self.last_window, self.headroom, self.season
         limits = {
             "proven": learned.proven,
             "saturation": learned.saturation,
@@ -60,12 +68,25 @@ class Memory(NamedTuple):
             "warmUp": self.starts.seconds and {"seconds": [*self.starts.seconds], "newestAt": self.starts.newest_at},
             "capacity": capacity and capacity | {"basis": self.capacity_basis},
             "mix": self.demand.usual.started and [*map(_short, self.demand.usual_mix)],
-            "forecast": self.forecast.variance and {"variance": _short(self.forecast.variance)},
+            "forecast": self.forecast.power
+            and {"weights": [*map(_short, self.forecast.weights)], "power": _short(self.forecast.power)},
+            "headroom": (room.paces or room.debt)
+            and {
+                "errors": [_short(room.recent_error), _short(room.usual_error)],
+                "tail": [*map(_short, room.tail)],
+                "paces": _short(room.paces),
+                "debt": _short(room.debt),
+                "arrivals": _short(room.usual_arrivals),
+                "replicas": min(self.forecast_replicas, MAX_REPLICAS),
+            },
+            "jitter": _short(self.demand.jitter),
+            "season": week.slots
+            and {"slots": base64.b64encode(week.slots).decode(), "since": week.first_slot, "trust": week.trust},
             "lastWindow": window
             and {"name": window.name, "start": window.start.isoformat(), "replicas": window.replicas}
             | ({} if window.late_seconds is None else {"lateSeconds": window.late_seconds}),
         }
-        justified = {} if self.justified_replicas is None else {"justifiedReplicas": self.justified_replicas}
+        justified = {} if self.holding.justified is None else {"justifiedReplicas": self.holding.justified}
         return {"version": _VERSION} | {key: value for key, value in stored.items() if value} | justified
 
     @classmethod
@@ -85,9 +106,12 @@ class Memory(NamedTuple):
             capacity_basis=part("capacity", lambda capacity: str(capacity["basis"]), ""),
             starts=part("warmUp", _starts, Starts()),
             learned=part("capacity", _learned, Learned()),
-            demand=part("mix", _demand, Demand()),
+            demand=part("mix", _demand, Demand())._replace(jitter=part("jitter", lambda j: _number(j, 0), 0.0)),
             forecast=part("forecast", _forecast, Forecast()),
-            justified_replicas=part("justifiedReplicas", lambda count: int(_number(count, 0, MAX_REPLICAS)), None),
+            season=part("season", _season, Season()),
+            headroom=part("headroom", _headroom, Headroom()),
+            forecast_replicas=part("headroom", lambda room: _count(room["replicas"]), 0),
+            holding=Holding(part("justifiedReplicas", _count, None)),
             last_window=part("lastWindow", _window, None),
         )
 
@@ -100,6 +124,16 @@ def _number(value: Any, least: float = 1e-9, most: float = _LARGEST) -> float:
     if isinstance(value, bool) or not least <= value <= most:
         raise ValueError(value)
     return float(value)
+
+
+def _numbers(values: Any, count: int, least: float, most: float) -> tuple[float, ...]:
+    if len(values) != count:
+        raise ValueError(values)
+    return tuple(_number(value, least, most) for value in values)
+
+
+def _count(value: Any) -> int:
+    return int(_number(value, 0, MAX_REPLICAS))
 
 
 def _starts(stored: Any) -> Starts:
@@ -121,7 +155,25 @@ def _demand(stored: Any) -> Demand:
 
 
 def _forecast(stored: Any) -> Forecast:
-    return Forecast(variance=_number(stored["variance"], 0, 100))
+    return Forecast(_numbers(stored["weights"], len(Forecast().weights), -1, 1), _number(stored["power"], 0))
+
+
+def _headroom(stored: Any) -> Headroom:
+    recent_error, usual_error = _numbers(stored["errors"], 2, 0, MAX_REPLICAS)
+    return Headroom(
+        recent_error,
+        usual_error,
+        tail=_numbers(stored["tail"], len(Headroom().tail), 0, 1),
+        paces=_number(stored["paces"], 0, TAIL_PACES),
+        debt=_number(stored["debt"], -MOST_CREDIT, MOST_DEBT),
+        usual_arrivals=_number(stored["arrivals"], 0),
+    )
+
+
+def _season(stored: Any) -> Season:
+    if len(slots := base64.b64decode(stored["slots"], validate=True)) != WEEK_SLOTS:
+        raise ValueError(len(slots))
+    return Season(slots, int(_number(stored["since"], 0)), _number(stored["trust"], -MOST_TRUST, MOST_TRUST))
 
 
 def _window(stored: Any) -> WindowReadiness:
@@ -129,4 +181,4 @@ def _window(stored: Any) -> WindowReadiness:
     if start.tzinfo is None:
         raise ValueError(start)
     late_seconds = _number(stored["lateSeconds"], 0) if "lateSeconds" in stored else None
-    return WindowReadiness(str(stored["name"]), start, int(_number(stored["replicas"], 0, MAX_REPLICAS)), late_seconds)
+    return WindowReadiness(str(stored["name"]), start, _count(stored["replicas"]), late_seconds)

@@ -14,6 +14,7 @@ _STALE_SCRAPES = 3
 _STALE_GRACE_SECONDS = 10.0
 # A pod is idle beside a queueing one if it runs less than this share of that one's requests.
 _IDLE_SHARE = 0.25
+_ALARMING_QUEUE = 10  # a queue that has grown by this many is read at once
 _OPTIONAL_METRICS = {
     "prompt_tokens_total": "vllm:prompt_tokens_total",
     "output_tokens_total": "vllm:generation_tokens_total",
@@ -83,7 +84,10 @@ def read(
     went_back = any((a.scraped_at - b.scraped_at).total_seconds() > _STALE_GRACE_SECONDS for a, b in pairs)
     if not pairs or now < meter.read_at or went_back:
         return meter._replace(read_at=now, baselines=fresh, ready_replicas=seen.ready_replicas), None, health
-    if now - meter.read_at < shortest_seconds or any(after.scraped_at <= before.scraped_at for before, after in pairs):
+    soon = now - meter.read_at < shortest_seconds
+    if (soon and all(after.waiting < before.waiting + _ALARMING_QUEUE for before, after in pairs)) or any(
+        after.scraped_at <= before.scraped_at for before, after in pairs
+    ):
         return meter, None, health
     pairs = [(before, after) for before, after in pairs if not _restarted(before, after)]
     complete = seen.pods_known and len(pairs) == len(meter.baselines) == len(fresh) >= seen.ready_replicas

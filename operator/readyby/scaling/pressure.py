@@ -13,7 +13,9 @@ _SHORTEST_QUEUE = 2.0  # a healthy engine often shows a request or two between s
 _KV_CACHE_PERCENT = 90.0
 _PREEMPTIONS_PER_MINUTE = 1.0
 _AVERAGE_PACES = 0.1
+_OVERWHELMING = 4.0  # a queue this many times its threshold does not wait for the average
 _SETTLING_PACES = 0.5  # for new replicas to take their share, before pressure may ask for more
+_LONGEST_DRAIN_SECONDS = 120.0  # every request is late until the backlog is gone
 _MOST_GROWTH = 1.25  # over the larger of the Ready count and the demand, in one warm-up
 
 
@@ -56,6 +58,8 @@ def observe(
     settled_at = now + _SETTLING_PACES * pace.seconds if grew else pressure.settled_at
     # A signal counts while both its average and its latest value are over. Preemptions come too seldom for that.
     levels = (*map(min, averages[:3], latest), averages[3])
+    if latest[0] > _OVERWHELMING * thresholds.queue_depth:
+        levels = (latest[0], *levels[1:])
     depth, wait, kv_cache, preemptions = over = [level > limit for level, limit in zip(levels, thresholds, strict=True)]
     if not any(over):
         return Pressure(averages, ready, settled_at)
@@ -71,7 +75,8 @@ def observe(
     if not lasting or now < settled_at:
         return Pressure(averages, ready, settled_at, Claim(ready, Reason.PRESSURE, f"{signs}: keeping {ready}"))
     # Counted from the Ready replicas, so that those still starting are supply and the count cannot compound.
-    backlog = load * reading.waiting / (reading.arrivals * pace.seconds) if reading.arrivals else 0.0
+    drain_seconds = min(pace.seconds, _LONGEST_DRAIN_SECONDS)
+    backlog = load * reading.waiting / (reading.arrivals * drain_seconds) if reading.arrivals else 0.0
     wanted = max(load + backlog, ready * levels[2] / thresholds.kv_cache_fraction)
     replicas = max(ready + 1, whole_replicas(min(wanted, _MOST_GROWTH * max(load, ready))))
     claim = Claim(

@@ -1,0 +1,54 @@
+"""Keeps the count from falling too soon, or on metrics that cannot be trusted."""
+
+from typing import NamedTuple
+
+from readyby.api.reasons import Reason
+from readyby.scaling.claim import Claim
+from readyby.scaling.meter import MetricsHealth
+from readyby.scaling.observation import Observation
+from readyby.scaling.pace import Pace
+from readyby.scaling.policy import Policy
+
+_HOLD_PACES = 1.0  # a replica that is given up takes a warm-up to get back
+
+
+class Holding(NamedTuple):
+    justified: int | None = None  # the last count that metrics asked for
+    holds: tuple[tuple[float, int], ...] = ()  # until when, and how many, falling in replicas; empty after a restart
+
+
+def hold(
+    holding: Holding,
+    policy: Policy,
+    seen: Observation,
+    asked: int,
+    health: MetricsHealth,
+    *,
+    known: bool,
+    pace: Pace,
+    now: float,
+) -> tuple[Holding, Claim | None]:
+    """`asked` is what the metrics ask for now, and `known` whether they have given a rate."""
+    if not seen.metrics_configured:
+        return Holding(), None
+    (justified, holds), until = holding, now + _HOLD_PACES * pace.seconds
+    if not holds:
+        # The stored count may be minutes old, so a restart first keeps what it finds.
+        found = justified if policy.advisory and justified is not None else seen.requested_replicas
+        justified, holds = found if justified is None else justified, ((until, min(found, policy.max_replicas)),)
+    # With no replica asked for there is nothing to hear, and nothing to protect.
+    trusted = health.state == "fresh" and (known or not (seen.requested_replicas or justified))
+    if not trusted:
+        # The hold starts anew when metrics return, so the zeros just after an outage lower nothing.
+        asked = max(asked, min(justified or 0, policy.max_replicas))
+    holds = (*[(end, count) for end, count in holds if count > asked and now < end], (until, asked))
+    held = holds[0][1]
+    if held > policy.max_replicas:
+        claim = Claim(held, Reason.HOLDING, f"{held} were needed within the last warm-up")
+    elif trusted:
+        claim = Claim(held, Reason.HOLDING, f"keeping {held} for a warm-up, in case the load returns")
+    elif health.state == "fresh":
+        claim = Claim(held, Reason.HOLDING, f"keeping {held} until the pods' load is known")
+    else:
+        claim = Claim(held, Reason.METRICS_MISSING, f"keeping {held}: {health.message}")
+    return Holding(min(held if trusted else asked, policy.max_replicas), holds), claim
