@@ -117,6 +117,11 @@ def _recovery(name: str, run: Run, since_tick: int, need: float, warm_up: int) -
     return Figure(name, value, f"{allowed} s, 1.5 x", seconds <= allowed and most <= 1.5 * needed)
 
 
+def _capacity_at_slo(setup: Setup, mix: Mix) -> float:
+    curve, seconds = setup.replica.curve(mix), setup.slo.time_per_output_token_milliseconds / 1000 * mix.output_tokens
+    return min(curve.requests_per_second, (seconds - curve.alone_seconds) / curve.each_seconds / seconds)
+
+
 def shocks(_: Path, warm_up: int) -> Iterator[Figure]:
     policy, shock_tick = policy_for(warm_up), _SHOCK_SECONDS // TICK_SECONDS
     longer = Mix(4 * ASSUMED_MIX.input_tokens, ASSUMED_MIX.output_tokens)
@@ -125,9 +130,7 @@ def shocks(_: Path, warm_up: int) -> Iterator[Figure]:
     run = run_readyby(
         synthetic(6, lambda _: 22, lambda at: ASSUMED_MIX if at < _SHOCK_SECONDS else longer), setup, policy
     )
-    yield _recovery(
-        "prompts grow fourfold", run, shock_tick, 22 / setup.replica.curve(longer).requests_per_second, warm_up
-    )
+    yield _recovery("prompts grow fourfold", run, shock_tick, 22 / _capacity_at_slo(setup, longer), warm_up)
     run = run_readyby(steady, setup, policy_for(warm_up, capacity={"requestsPerSecond": 10}))
     first_late = next((tick for tick, late in enumerate(run.late) if late), 0)
     yield _recovery("capacity stated twice too high", run, first_late, 22 / 5, warm_up)
@@ -180,9 +183,12 @@ def long_contexts(_: Path, warm_up: int) -> Iterator[Figure]:
         )
     }
     both = scores.pop("with both")
-    yield from (Figure(name, _summary(score)) for name, score in scores.items())
+    yield from (Figure(name, f"{_summary(score)}, {score.late:,.0f} late") for name, score in scores.items())
     yield Figure(
-        "with both", _summary(both), "fewer late than with neither", both.late < scores["without either signal"].late
+        "with both",
+        f"{_summary(both)}, {both.late:,.0f} late",
+        "fewer late than with neither",
+        both.late < scores["without either signal"].late,
     )
 
 

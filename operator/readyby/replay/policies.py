@@ -13,7 +13,8 @@ from readyby.scaling.policy import Policy
 from readyby.scaling.work import ASSUMED_MIX
 
 POLICY_NAMES = ("readyby", "keda-tuned", "keda-queue", "static", "clairvoyant")
-_LONGEST_TUNING_TICKS = 2 * 86_400 // TICK_SECONDS
+_DAY_TICKS = 86_400 // TICK_SECONDS
+_TUNING_DAYS = 2
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ def run_policy(name: str, policy: Policy, load: Load, setup: Setup, progress: Ca
             run = replay(load, setup, Readyby(policy, setup, load.start), progress=progress)
             return Outcome(name, "the manifest as it is", run)
         case "keda-tuned":
-            opening = load.between(0, _LONGEST_TUNING_TICKS)
-            chosen = keda.choose(opening, setup, goodput_percent, sweeps=1, progress=lambda done: progress(done / 2))
+            busiest = _busiest_days(load)
+            chosen = keda.choose(busiest, setup, goodput_percent, sweeps=1, progress=lambda done: progress(done / 2))
             chosen, run = keda.fit(chosen, load, setup, goodput_percent)
             return Outcome(name, chosen.describe(), run)
         case "keda-queue":
@@ -70,3 +71,9 @@ def run_policy(name: str, policy: Policy, load: Load, setup: Setup, progress: Ca
         case "clairvoyant":
             return Outcome(name, "knows every arrival", yardsticks.clairvoyant(load, setup, goodput_percent, progress))
     raise ValueError(name)
+
+
+def _busiest_days(load: Load) -> Load:
+    ticks = _TUNING_DAYS * _DAY_TICKS
+    stretches = (load.between(first, first + ticks) for first in range(0, max(1, load.ticks - ticks + 1), _DAY_TICKS))
+    return max(stretches, key=lambda stretch: sum(stretch.requests))

@@ -10,13 +10,16 @@ from readyby.scaling.pressure import Thresholds
 from readyby.scaling.work import PROMPT_TOKEN_WORK, Mix, Prior
 
 _RAISE = 1.1  # capacity may go this far above a load that was seen to meet the target
+_RAISING_PACES = 4.0  # a measured capacity takes at least this long to rise that far; a guess yields at once
 _STINT_PACES = 0.2
 _FEWEST_REQUESTS = (
     50  # in a stint: a throughput is then good to about a tenth, even if lengths vary as much as they can
 )
 # A limit that is not met again loosens by a tenth in this many paces of good service close to it.
 _LOOSENING_PACES = 100
-_CLOSE = 0.8
+_CLOSE, _BEYOND = 0.8, 1.05
+_GROWING = 1.02  # arrivals over completions, in an overload
+_ASSUMED_ALONE = 0.3  # a lone request's time per token over the target, until two loads have been seen
 _LEAST_CUT, _DEEPEST_CUT = 0.9, 0.5
 _TOKEN_TIME_MARGIN = 0.85  # requests scatter around the mean time per token, so the mean must stay under the target
 # More replicas are known not to help once the load has fallen this far and the share of late requests has not.
@@ -51,7 +54,7 @@ class Point(NamedTuple):
 
 
 class Learned(NamedTuple):
-    proven: float = 0.0  # the highest load that met the target
+    proven: float = 0.0  # at most the highest load that met the target
     saturation: float = math.inf  # the throughput with a standing queue
     latency_limit: float = math.inf  # below where requests were late with no queue
     memory_limit: float = math.inf  # below where the KV cache filled
@@ -62,8 +65,13 @@ class Learned(NamedTuple):
     stint: Stint = Stint()
 
     def work_per_second(self, prior: Prior, usual_mix: Mix) -> float:
-        believed = max(prior.work_per_second(self.mix or usual_mix), self.proven * _RAISE)
-        return min(believed, self.saturation, self.latency_limit, self.memory_limit)
+        return min(self.believed(prior, usual_mix), *self.limits())
+
+    def believed(self, prior: Prior, usual_mix: Mix) -> float:
+        return max(prior.work_per_second(self.mix or usual_mix), self.proven * _RAISE)
+
+    def limits(self) -> tuple[float, float, float]:
+        return self.saturation, self.latency_limit, self.memory_limit
 
 
 class Judge(NamedTuple):
@@ -72,9 +80,16 @@ class Judge(NamedTuple):
     slo: Slo
     thresholds: Thresholds
     pace: Pace
-    capacity: float
+    capacity: float  # before any limit
+    measured: bool  # the user stated one
     mix: Mix
     usual_mix: Mix
+
+    @property
+    def token_seconds(self) -> float:
+        """The longest time per token that meets the targets."""
+        whole = (self.slo.end_to_end_milliseconds or math.inf) / self.mix.output_tokens
+        return min(self.slo.time_per_output_token_milliseconds, whole) / 1000
 
 
 def observe(learned: Learned, reading: Reading, judge: Judge) -> Learned:
@@ -82,7 +97,11 @@ def observe(learned: Learned, reading: Reading, judge: Judge) -> Learned:
     waiting = reading.waiting / reading.pods
     queueing = reading.queueing_pods == reading.pods and waiting > judge.thresholds.queue_depth
     calm = max(reading.waiting, reading.waiting - reading.queue_growth * reading.seconds) / reading.pods
-    if not (queueing or calm <= judge.thresholds.queue_depth) or not (reading.running or reading.finished):
+    if (
+        not reading.complete
+        or not (queueing or calm <= judge.thresholds.queue_depth)
+        or not (reading.running or reading.finished)
+    ):
         return interrupt(learned)
     if learned.stint.queueing != queueing:
         learned = interrupt(learned)
@@ -101,8 +120,8 @@ def observe(learned: Learned, reading: Reading, judge: Judge) -> Learned:
         token_seconds=stint.running_seconds / stint.output_tokens if stint.output_tokens else 0.0,
     )
     judged = _judge_memory(learned, stint, point, judge)
-    judged = _judge_queueing(judged, stint, point) if queueing else _judge_calm(judged, stint, point, judge)
-    pin = judged.mix is None and (point.load >= _DEEPEST_CUT * judge.capacity or judged[1:4] != learned[1:4])
+    judged = (_judge_queueing if queueing else _judge_calm)(judged, stint, point, judge)
+    pin = judged.mix is None and (point.load >= _DEEPEST_CUT * judge.capacity or judged.limits() != learned.limits())
     return judged._replace(mix=judge.usual_mix if pin else judged.mix, last=point, stint=Stint(queueing))
 
 
@@ -139,10 +158,14 @@ def _judge_memory(learned: Learned, stint: Stint, point: Point, judge: Judge) ->
     return learned
 
 
-def _judge_queueing(learned: Learned, stint: Stint, point: Point) -> Learned:
-    """A queue that neither grows nor makes requests late says nothing of capacity."""
-    overloaded = stint.arrived > 1.02 * stint.finished or point.late_share > 0.5
-    return learned._replace(saturation=point.load) if overloaded else learned
+def _judge_queueing(learned: Learned, stint: Stint, point: Point, judge: Judge) -> Learned:
+    if stint.arrived <= _GROWING * stint.finished and point.late_share <= 0.5:
+        return learned  # a queue that neither grows nor makes requests late says nothing of capacity
+    learned = learned._replace(saturation=point.load)
+    if point.token_seconds > judge.token_seconds and point.late_share > 0.5 and learned.latency_limit > point.load:
+        # Even with the queue gone, batches this large would be too slow.
+        return learned if learned.unavoidable else learned._replace(latency_limit=_within_target(learned, point, judge))
+    return learned
 
 
 def _judge_calm(learned: Learned, stint: Stint, point: Point, judge: Judge) -> Learned:
@@ -160,17 +183,24 @@ def _judge_calm(learned: Learned, stint: Stint, point: Point, judge: Judge) -> L
         return learned._replace(unavoidable=lower if lower > budget else 0.0)
     if stint.late > allowed:
         return learned
+    proven = point.load
+    if judge.measured:
+        proven = min(proven, judge.capacity * _RAISE ** (stint.seconds / (_RAISING_PACES * judge.pace.seconds) - 1))
+    if _TOKEN_TIME_MARGIN * judge.token_seconds < point.token_seconds <= judge.token_seconds:
+        # Met, but only just: this load is allowed, and nothing above it.
+        proven, limit = min(proven, point.load / _RAISE), max(learned.latency_limit, point.load)
+        return learned._replace(proven=max(learned.proven, proven), latency_limit=limit, trial=None)
     loosening = _RAISE ** (stint.seconds / (_LOOSENING_PACES * judge.pace.seconds))
     saturation, latency_limit, memory_limit = (
         point.load * _RAISE
-        if point.load > 1.05 * limit
+        if point.load > _BEYOND * limit
         else limit * loosening
         if point.load > _CLOSE * limit
         else limit
-        for limit in (learned.saturation, learned.latency_limit, learned.memory_limit)
+        for limit in learned.limits()
     )
     return learned._replace(
-        proven=max(learned.proven, point.load),
+        proven=max(learned.proven, proven),
         saturation=saturation,
         latency_limit=latency_limit,
         memory_limit=memory_limit,
@@ -180,26 +210,42 @@ def _judge_calm(learned: Learned, stint: Stint, point: Point, judge: Judge) -> L
 
 def _judge_late(learned: Learned, point: Point, judge: Judge) -> Learned:
     """Requests are late with no queue: either batches are too large, or the target is out of reach."""
-    target = judge.slo.time_per_output_token_milliseconds / 1000
-    if judge.slo.end_to_end_milliseconds:
-        target = min(target, judge.slo.end_to_end_milliseconds / 1000 / judge.mix.output_tokens)
     trial = learned.trial or point
-    if point.running <= _ALONE_RUNNING or (point.load <= _TRIAL_DROP * trial.load and not _helps(trial, point, target)):
+    if point.running <= _ALONE_RUNNING or _is_futile(trial, point, judge.token_seconds):
         return learned._replace(unavoidable=point.late_share, latency_limit=math.inf, trial=None)
-    # Time per token grows about linearly with the batch. This is the load at which it would meet the target,
-    # if a request alone took half of that.
-    aim = _TOKEN_TIME_MARGIN * target
-    cut = 0.5 / (1 - 0.5 * aim / point.token_seconds) if point.token_seconds > aim else 1.0
-    limit = point.load * max(_DEEPEST_CUT, min(_LEAST_CUT, cut))
-    return learned._replace(
-        latency_limit=min(limit, learned.latency_limit), proven=min(learned.proven, limit), trial=trial
-    )
+    if point.load > _BEYOND * learned.latency_limit:
+        return learned._replace(trial=trial)  # the replicas that the last cut called for have yet to come
+    limit = _within_target(learned, point, judge)
+    return learned._replace(latency_limit=limit, proven=min(learned.proven, limit), trial=trial)
 
 
-def _helps(busier: Point, calmer: Point, target_token_seconds: float) -> bool:
-    if calmer.late_share < _TRIAL_DROP * busier.late_share:
-        return True
-    if calmer.token_seconds <= target_token_seconds or busier.running <= calmer.running:
+def _within_target(learned: Learned, point: Point, judge: Judge) -> float:
+    """A load at which a token should take its target time."""
+    aim, slowness = _TOKEN_TIME_MARGIN * judge.token_seconds, point.token_seconds
+    if slowness <= aim:
+        return _LEAST_CUT * point.load
+    if (slope := _slope(learned.trial, point)) is not None and slope > 0:
+        cut = 1 - (slowness - aim) / slope / point.load
+    elif not learned.stint.queueing:  # with no bound on the batch, the curve may bend further
+        cut = math.sqrt(aim / slowness)
+    else:  # time per token grows about linearly with the batch
+        cut = (1 - _ASSUMED_ALONE) / (1 - _ASSUMED_ALONE * aim / slowness)
+    return point.load * max(_DEEPEST_CUT, min(_LEAST_CUT, cut))
+
+
+def _slope(busier: Point | None, calmer: Point) -> float | None:
+    """Of time per token over load. Real curves bend upwards, so along this line a lighter load looks too good."""
+    if busier is None or calmer.load > _LEAST_CUT * busier.load:
+        return None
+    return (busier.token_seconds - calmer.token_seconds) / (busier.load - calmer.load)
+
+
+def _is_futile(busier: Point, calmer: Point, target_token_seconds: float) -> bool:
+    slope = _slope(busier, calmer)
+    if slope is None or calmer.late_share < _TRIAL_DROP * busier.late_share:
         return False
-    slope = (busier.token_seconds - calmer.token_seconds) / (busier.running - calmer.running)
-    return calmer.token_seconds - slope * (calmer.running - 1) < target_token_seconds
+    alone = calmer.token_seconds - slope * calmer.load
+    tokens_improve = (
+        calmer.token_seconds > _DEEPEST_CUT * target_token_seconds and alone < _CLOSE * target_token_seconds
+    )
+    return alone > target_token_seconds or (calmer.load <= _TRIAL_DROP * busier.load and not tokens_improve)

@@ -44,7 +44,7 @@ def parse_cron(line: str) -> Cron:
     """Raises ValueError, whose text continues a sentence that starts with the line."""
     fields = line.split()
     if len(fields) != 5:
-        raise ValueError(f"has {len(fields)} fields, not 5")
+        raise ValueError("does not have five fields")
     if not all(_CLOCK_FIELD.fullmatch(field) for field in fields[:2]) or _RANDOM_OR_HASHED.search(line):
         raise ValueError("is not a cron line")
     try:

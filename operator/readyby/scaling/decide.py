@@ -1,5 +1,6 @@
 """The scaler: each source makes a claim on the count, and the largest wins, within the limits."""
 
+import math
 from dataclasses import dataclass
 from datetime import datetime
 from operator import attrgetter
@@ -128,14 +129,14 @@ def _mix_work(policy: Policy, memory: Memory) -> float:
 
 
 def _sizer(policy: Policy, memory: Memory, replica: float, warm_up_seconds: float) -> Sizer:
-    """Windows are sized on the capacity in use. Short requests at night do not make the morning look cheap."""
+    """Windows are sized on the capacity in use, but never on more than was stated, nor on a night's short requests."""
     sizer = policy.sizer()._replace(warm_up_seconds=warm_up_seconds)
     if not policy.calendar.windows and not policy.calendar.broken:
         return sizer
     prior, usual = policy.prior, memory.demand.usual_mix
     basis = memory.learned.mix or usual
     requests, output_tokens = stated = prior.throughput(basis)
-    scale = replica / prior.work_per_second(basis)
+    scale = min(replica / prior.work_per_second(basis), 1.0 if prior.stated else math.inf)
     if memory.demand.usual.started:
         measured = prior.mix(basis)
         requests *= min(1.0, measured.work / usual.work)

@@ -7,8 +7,8 @@ from readyby.scaling.meter import Reading
 from readyby.scaling.pace import Pace
 from readyby.scaling.work import ASSUMED_MIX, Mix
 
-_FAST_PACES = 0.2
 _SLOW_PACES = 1.0
+_FAST_SHARE = 0.2
 _RECENT_MIX_PACES = 0.1
 _USUAL_MIX_PACES = 24.0
 # Averages span at least this many requests, so that a replica that serves one a minute is not scaled on each.
@@ -76,25 +76,30 @@ class Demand(NamedTuple):
 def observe(demand: Demand, reading: Reading, pace: Pace, replica_requests_per_second: float, assumed: Mix) -> Demand:
     seconds = reading.seconds
     watched, steady = demand.watched_seconds + seconds, demand.steady_seconds + seconds
-    slow_paces = max(_SLOW_PACES, _FEWEST_REQUESTS / replica_requests_per_second / pace.seconds)
-    fast_weight = max(pace.weight(seconds, _FAST_PACES), seconds / watched)
-    slow_weight = max(pace.weight(seconds, slow_paces), seconds / steady)
-    burst_weight = max(pace.weight(seconds, min(_FAST_PACES, _BURST_SECONDS / pace.seconds)), seconds / watched)
+    slow_seconds = max(_SLOW_PACES * pace.seconds, _FEWEST_REQUESTS / replica_requests_per_second)
+    fast_seconds = _FAST_SHARE * slow_seconds
+    burst_seconds = min(fast_seconds, max(_BURST_SECONDS, _FAST_SHARE * _FEWEST_REQUESTS / replica_requests_per_second))
+    fast_weight = max(-math.expm1(-seconds / fast_seconds), seconds / watched)
+    slow_weight = max(-math.expm1(-seconds / slow_seconds), seconds / steady)
+    burst_weight = max(-math.expm1(-seconds / burst_seconds), seconds / watched)
     # An incomplete reading is a lower bound.
     arrivals = reading.arrivals if reading.complete else max(reading.arrivals, demand.fast)
     burst = demand.burst_average + burst_weight * (arrivals - demand.burst_average)
     fast = demand.fast + fast_weight * (arrivals - demand.fast)
     slow = demand.slow + slow_weight * (arrivals - demand.slow)
-    if not arrivals and slow * slow_paces * pace.seconds < _IDLE_REQUESTS:
+    if not arrivals and slow * slow_seconds < _IDLE_REQUESTS:
         burst = fast = slow = 0.0
     noise, jitter = _poisson_deviation(max(fast, slow), fast_weight, seconds), demand.jitter
     if arrivals:
         jitter += pace.weight(seconds, _JITTER_PACES) * (min(abs(fast - slow) / noise, 3 * max(1.0, jitter)) - jitter)
     present = slow + _beyond(fast - slow, _NOISE_DEVIATIONS * max(1.0, _DEVIATIONS_IN_MEAN_ERROR * jitter) * noise)
     if present != slow:  # a change is believed, so the slow average starts again from here
-        slow, steady = present, min(steady, _FAST_PACES * pace.seconds)
-    recent = demand.recent.add(reading, pace.weight(seconds, _RECENT_MIX_PACES))
-    usual = demand.usual.add(reading, pace.weight(seconds, _USUAL_MIX_PACES))
+        slow, steady = present, min(steady, fast_seconds)
+    burst_doubt = min(_NOISE_DEVIATIONS, max(1.0, _BURST_SECONDS / burst_seconds))
+    recent, usual = demand.recent, demand.usual
+    if reading.complete or not recent.started:
+        recent = recent.add(reading, pace.weight(seconds, _RECENT_MIX_PACES))
+        usual = usual.add(reading, pace.weight(seconds, _USUAL_MIX_PACES))
     usual_mix = usual.mix(assumed)
     return Demand(
         watched_seconds=watched,
@@ -102,7 +107,7 @@ def observe(demand: Demand, reading: Reading, pace: Pace, replica_requests_per_s
         fast=fast,
         slow=slow,
         present=present,
-        burst=slow + _beyond(burst - slow, _poisson_deviation(max(burst, slow), burst_weight, seconds)),
+        burst=slow + _beyond(burst - slow, burst_doubt * _poisson_deviation(max(burst, slow), burst_weight, seconds)),
         burst_average=burst,
         jitter=jitter,
         recent=recent,

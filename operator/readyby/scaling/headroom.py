@@ -61,7 +61,7 @@ def observe(
     error = min(abs(actual - expected) / _unit(expected, replica), _SURPRISE * usual + _SMALLEST_SURPRISE)
     recent += paces / _RECENT_PACES * (error - recent)
     usual += paces / min(_USUAL_PACES, experience + _RECENT_PACES) * (error - usual)
-    if said_spread > 0:
+    if said_spread > 0 and experience > _RECENT_PACES:  # until then the spread is still finding its size
         weight = paces / (experience + _FIRST_TAIL_PACES)
         keep, exceeded = 1 - weight, bisect_right(_EDGES, (actual - expected) / said_spread)
         tail = (*[share * keep + weight for share in tail[:exceeded]], *[share * keep for share in tail[exceeded:]])

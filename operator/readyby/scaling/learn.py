@@ -38,7 +38,8 @@ def learn(memory: Memory, policy: Policy, seen: Observation, reading: Reading, p
     if misleading:
         learned = capacity.interrupt(learned)
     else:
-        judge = capacity.Judge(policy.slo, thresholds, pace, replica, present.mix, present.usual_mix)
+        believed, measured = learned.believed(prior, present.usual_mix), prior.stated is not None
+        judge = capacity.Judge(policy.slo, thresholds, pace, believed, measured, present.mix, present.usual_mix)
         learned = capacity.observe(learned, reading, judge)
         replica = learned.work_per_second(prior, present.usual_mix)
 

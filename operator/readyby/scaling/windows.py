@@ -19,6 +19,7 @@ _LONGEST_CLOCK_CHANGE = timedelta(hours=3)
 _ONE_OFF_YEARS = range(1971, 9000)
 # A weekend makes a 12-hour night 60 hours long; months differ by a tenth. Twice lies between.
 _FAR_LONGER = 2
+_WEEK_HOURS = 7 * 24
 _OCCURRENCES_COMPARED = 10
 
 
@@ -102,7 +103,7 @@ def parse_timetables(timetables: Sequence[api.Timetable]) -> Calendar:
         zones[0] if zones else UTC,
         frozenset.intersection(*excepted) if excepted else frozenset(),
         tuple(problems),
-        tuple(f"{w.field}: {text}" for w in windows if w.recurring and (text := _uneven_lengths(*w.recurring))),
+        tuple(f"{w.field}: {text}" for w in windows if w.recurring and (text := _odd_lengths(*w.recurring))),
     )
 
 
@@ -169,7 +170,7 @@ def _local_time(text: str, field: str) -> datetime:
 
 
 @lru_cache(maxsize=2048)
-def _uneven_lengths(starts: Cron, ends: Cron) -> str | None:
+def _odd_lengths(starts: Cron, ends: Cron) -> str | None:
     spans, end = [], datetime.fromisoformat("2024-01-01")  # any date will do; policies are built without a clock
     for _ in range(_OCCURRENCES_COMPARED):
         start = starts.first_from(end)
@@ -177,6 +178,10 @@ def _uneven_lengths(starts: Cron, ends: Cron) -> str | None:
         spans.append(((end - start).total_seconds() / 3600, start, end))
     usual_hours = statistics.median_low(hours for hours, _, _ in spans)
     hours, start, end = max(spans)
+    if all(starts.first_from(end) - end <= _MINUTE for _, _, end in spans):
+        return "starts again as soon as it ends, so it never closes; check that start names one minute and one hour"
+    if usual_hours > _WEEK_HOURS:
+        return f"stays open for {usual_hours / 24:,.0f} days at a time; if that is not meant, let end match every day"
     if hours <= _FAR_LONGER * usual_hours:
         return None
     return (

@@ -1,0 +1,59 @@
+import random
+from dataclasses import replace
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from tests.scaling.timeline import Service, Timeline, cliff, moment, policy_of, timetable
+
+HOUR = 3600
+
+
+def test_a_weekday_ramp_is_met_ready_in_local_time_across_a_clock_change_and_restarts():
+    never = {"name": "zone", "from": "2020-01-01T00:00", "until": "2020-01-02T00:00", "replicas": 1}
+    policy = policy_of(timetable(never, zone="Europe/Berlin"))
+    fleet, ready_at_eight = Timeline(policy, start="2027-03-21T23:00Z", serve=cliff(5), scrape=150, tick=150), []
+
+    def rate():
+        local = fleet.now.astimezone(ZoneInfo("Europe/Berlin"))
+        if (local.hour, local.minute) == (8, 0):
+            ready_at_eight.append(len(fleet.pods) >= 4)
+        return 18 if local.weekday() < 5 and 8 <= local.hour < 18 else 2
+
+    while fleet.now < moment("2027-04-03T12:00Z"):
+        fleet.run(12 * HOUR, rate)
+        fleet.restart()
+    first_week, second_week = ready_at_eight[:7], ready_at_eight[7:13]
+    assert first_week == [False, True, True, True, True, True, False]  # until a week is known, yesterday is the guide
+    assert second_week == [True] * 5 + [False]
+
+
+def test_headroom_follows_the_forecasts_own_errors():
+    def count(swing):
+        fleet, generator = Timeline(policy_of(), 6, serve=cliff(5), scrape=60, tick=60), random.Random(0)
+        for _ in range(60):
+            fleet.run(600, 28 + generator.uniform(-swing, swing))
+        fleet.run(1200, 28)
+        return fleet.decision.replicas
+
+    assert count(0) == 6
+    assert count(8) >= 8
+
+
+def now_and_then_late(fleet):
+    def serve(rate, _index):
+        return Service(rate, running=2 * rate, late_share=float(fleet.now.minute % 10 == 0))
+
+    return serve
+
+
+@pytest.mark.parametrize(
+    ("settings", "rolling_out", "steers"),
+    [({}, False, True), ({"maxReplicas": 4}, False, False), ({"minReplicas": 9}, False, False), ({}, True, False)],
+    ids=["demand", "at max", "at min", "in a rollout"],
+)
+def test_late_requests_raise_the_headroom_only_while_traffic_sets_the_count(settings, rolling_out, steers):
+    fleet = Timeline(policy_of(**settings), settings.get("minReplicas", 4), scrape=60, tick=60)
+    fleet.serve, fleet.distort = now_and_then_late(fleet), lambda seen: replace(seen, rolling_out=rolling_out)
+    fleet.run(2 * HOUR, 18)
+    assert (fleet.memory.to_status()["headroom"]["debt"] > 0) == steers
