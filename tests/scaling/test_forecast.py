@@ -4,6 +4,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from readyby.scaling.headroom import FIRST_DEBT
 from tests.scaling.timeline import Service, Timeline, cliff, moment, policy_of, timetable
 
 HOUR = 3600
@@ -56,4 +57,4 @@ def test_late_requests_raise_the_headroom_only_while_traffic_sets_the_count(sett
     fleet = Timeline(policy_of(**settings), settings.get("minReplicas", 4), scrape=60, tick=60)
     fleet.serve, fleet.distort = now_and_then_late(fleet), lambda seen: replace(seen, rolling_out=rolling_out)
     fleet.run(2 * HOUR, 18)
-    assert (fleet.memory.to_status()["headroom"]["debt"] > 0) == steers
+    assert (fleet.memory.to_status()["headroom"]["debt"] > FIRST_DEBT) == steers

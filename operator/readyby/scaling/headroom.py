@@ -35,6 +35,7 @@ _KEEP = 0.45  # ...and one that is there already, if it saves this share of that
 _AIM = 0.8
 _DEBT_PACES = 150.0
 MOST_CREDIT, MOST_DEBT = 2.0, 3.0
+FIRST_DEBT = 1.0  # careful at first, while little is known
 
 
 class Headroom(NamedTuple):
@@ -42,7 +43,7 @@ class Headroom(NamedTuple):
     usual_error: float = 0.0
     tail: tuple[float, ...] = _FIRST_TAIL
     paces: float = 0.0  # of experience
-    debt: float = 0.0
+    debt: float = FIRST_DEBT
     usual_arrivals: float = 0.0
 
 

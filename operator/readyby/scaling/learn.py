@@ -22,7 +22,7 @@ def still_valid(memory: Memory, policy: Policy) -> Memory:
         memory = memory._replace(
             capacity_basis=policy.capacity_basis,
             learned=capacity.Learned(),
-            headroom=memory.headroom._replace(debt=0.0),
+            headroom=memory.headroom._replace(debt=headroom.FIRST_DEBT),
         )
     return memory
 

@@ -70,7 +70,7 @@ class Memory(NamedTuple):
             "mix": self.demand.usual.started and [*map(_short, self.demand.usual_mix)],
             "forecast": self.forecast.power
             and {"weights": [*map(_short, self.forecast.weights)], "power": _short(self.forecast.power)},
-            "headroom": (room.paces or room.debt)
+            "headroom": (room.paces or room.usual_arrivals)
             and {
                 "errors": [_short(room.recent_error), _short(room.usual_error)],
                 "tail": [*map(_short, room.tail)],
