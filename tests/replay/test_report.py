@@ -127,6 +127,14 @@ def test_the_page_agrees_with_the_json(simulate, tmp_path):
         assert tuple(map(float, row)) == pytest.approx(figures, abs=0.06, rel=0.005)
 
 
+def test_a_manifest_needs_no_scaling_block(readyby, tmp_path):
+    llm, trace, page = tmp_path / "llm.yaml", tmp_path / "trace.csv", tmp_path / "page.html"
+    llm.write_text(MANIFEST.partition("  scaling:")[0])
+    trace.write_text("t_s,requests_per_s\n0,0\n600,0\n")
+    assert readyby("simulate", llm, "--trace", trace, "--policy", "readyby", "--report", page).status == 0
+    assert "Late requests none" in text_of(page.read_text())
+
+
 def test_a_page_without_readyby_is_about_the_first_policy(simulate, tmp_path):
     assert simulate("--report", "page.html", "--policy", "static").status == 0
     assert "<h1>Fixed fleet meets the latency target" in (tmp_path / "page.html").read_text()
