@@ -21,6 +21,8 @@ RUN rm -rf /usr/local/bin/pip* /usr/local/lib/python3*/site-packages/* /usr/loca
  && python -m compileall -q -x '/(test|tests|idlelib|lib2to3)/' "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/readyby /opt/readyby
 ENV PATH=/opt/readyby/bin:$PATH PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
+# kopf asks for the user's name, and neither our UID nor one that OpenShift picks is in /etc/passwd.
+ENV USER=readyby HOME=/
 LABEL org.opencontainers.image.title=readyby \
       org.opencontainers.image.description="A Kubernetes operator that sizes vLLM deployments and scales them ahead of traffic" \
       org.opencontainers.image.licenses=Apache-2.0

@@ -18,11 +18,13 @@ from sandbox.api import is_ready
 from sandbox.cluster import Sandbox
 from sandbox.network import LOOPBACK, answers
 from sandbox.tools import REPOSITORY, TOOLS, install
+from sandbox.waiting import WaitTimeout
 
 _WORK = TOOLS.resolve() / "image-test"
 _BASE = "localhost/readyby-test-base"
 _IMAGE = "localhost/readyby:test"
-_CREDENTIALS = "/var/run/secrets/kubernetes.io/serviceaccount"
+# /var/run is an absolute link to /run, which chroot isolation would follow out of the container.
+_CREDENTIALS = "/run/secrets/kubernetes.io/serviceaccount"
 _MODEL = {
     "apiVersion": "readyby.dev/v1alpha1",
     "kind": "LLMDeployment",
@@ -47,8 +49,8 @@ class Buildah:
         )
         os.environ["CONTAINERS_CONF"] = str(settings)
         self.policy = f"--signature-policy={next(prefix.rglob('policy.json'))}"
-        self.command = [str(prefix / "bin" / "buildah"), "--storage-driver=vfs"]
-        self.command += [f"--root={_WORK / 'store'}", f"--runroot={_WORK / 'run'}"]
+        self.command = [str(prefix / "bin" / "buildah")]
+        self.command += [f"--root={_WORK / 'images'}", f"--runroot={_WORK / 'state'}"]
 
     def __call__(self, *arguments: str | Path) -> str:
         return _run(*self.command, *arguments)
@@ -132,7 +134,10 @@ def _check_operator(buildah: Buildah, container: str, sandbox: Sandbox) -> None:
         "image", [*in_a_pod, *entrypoint, *arguments], ready=lambda: answers(f"http://{address}/readyz")
     )
     sandbox.api.create(_MODEL, "default")
-    model = sandbox.wait_for(lambda: sandbox.api.get("llm", "chat", "default"), 180, until=is_ready)
+    try:
+        model = sandbox.wait_for(lambda: sandbox.api.get("llm", "chat", "default"), 180, until=is_ready)
+    except WaitTimeout as error:
+        sys.exit(f"{error}\n{operator.log}")
     _check(model["status"]["readyReplicas"] == 1, "with in-cluster credentials and the chart's arguments, it serves")
     _check(answers(f"http://{address}/healthz"), "its liveness probe passes")
     _check(not installation.new_refusals(), "RBAC refused it nothing")

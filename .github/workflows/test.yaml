@@ -29,6 +29,7 @@ jobs:
         with:
           path: .tools
           key: tools-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('sandbox/tools.py') }}
+      - run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends haproxy
       - run: make test
 
   image:
