@@ -35,6 +35,7 @@ def vllm_env(tmp_path_factory):
         "VLLM_NO_USAGE_STATS": "1",
         "HF_HUB_OFFLINE": "1",
         "OMP_NUM_THREADS": "1",
+        "HUMMING_DISABLE_PARALLEL_BUILD": "1",  # or importing FP8 kernels starts compilers in the background
     }
 
 

@@ -27,11 +27,12 @@ def disagreement(ask_vllm):
         if tokens != real.get("tokens"):
             return f"{flags}: Readyby counts {tokens}, and vLLM answers {real}"
         if tokens:
-            # vLLM's figure has neither the rope table nor the padding that MXFP4 kernels get as they load.
+            # vLLM's figure has no rope table, no rounding by the allocator, and no padding for MXFP4 kernels.
             rope_table = memory.engine.shape.context.rope_table_elements * memory.engine.element_bytes
             weights = [stage - rope_table for stage in memory.stage_weights_bytes]
             within = 0.1 if memory.engine.shape.quantization == "mxfp4" else 0.02
-            if weights != pytest.approx(real["parameter_bytes"], rel=within):
+            rounding = 4 * 2**20 * len(memory.engine.shape.layers)
+            if weights != pytest.approx(real["parameter_bytes"], rel=within, abs=rounding):
                 return f"{flags}: Readyby has weights of {weights}, and vLLM {real['parameter_bytes']}"
         return None
 

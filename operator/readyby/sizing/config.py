@@ -69,7 +69,8 @@ class Config:
         for key in filter(self.has, keys):
             value = self.values[key]
             if not isinstance(value, list) or not all(isinstance(item, of) for item in value):
-                raise self._wrong(key, f"a list of {of.__name__}")
+                kinds = {int: "whole numbers", dict: "objects"}.get(of, "names")
+                raise NotUnderstoodError(f"gives {key} as something other than a list of {kinds}")
             return value
         return []
 

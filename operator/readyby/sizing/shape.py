@@ -147,7 +147,8 @@ class Shape:
     must_divide_or_repeat: tuple[tuple[int, str], ...]
     has_fp8_kv_cache: bool = False
     overflows_float16: bool = False
-    has_ends_on_every_stage: bool = False
+    embeds_on_every_stage: bool = False
+    has_head_on_every_stage: bool = False
     needs_remote_code: bool = False
     draft_layers: int = 0  # in the checkpoint for speculative decoding, and not loaded without it
     weights_scale: float = 1  # the hub's figure over ours, where they differ

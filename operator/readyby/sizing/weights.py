@@ -33,8 +33,8 @@ def stage_weights_bytes(engine: Engine) -> tuple[int, ...]:
     fixed += _ROCM_WORKSPACE_BYTES * (engine.gpu.vendor == "amd")
     totals = []
     for stage, indexes in enumerate(engine.stages):
-        has_head = stage == last or shape.has_ends_on_every_stage
-        has_embeddings = stage == 0 or shape.has_ends_on_every_stage or (has_head and shape.is_tied)
+        has_head = stage == last or shape.has_head_on_every_stage
+        has_embeddings = stage == 0 or shape.embeds_on_every_stage or (has_head and shape.is_tied)
         ends = (
             *(shape.embeddings if has_embeddings else ()),
             *((shape.head,) if has_head and not shape.is_tied else ()),

@@ -13,7 +13,6 @@ class Family:
     feed_forward_name: str = "mlp"
     has_output_gate: bool = False
     overflows_float16: bool = False
-    has_ends_on_every_stage: bool = False  # vLLM builds the embedding and the head on each pipeline stage
     needs_remote_code: bool = False  # for its config or its tokenizer
 
 
@@ -29,7 +28,7 @@ _GEMMA3 = {
     "sliding_window_pattern": 6,
 }
 _QWEN = Family({"use_sliding_window": False})
-_QWEN_DELTA = Family({"full_attention_interval": 4}, has_output_gate=True, has_ends_on_every_stage=True)
+_QWEN_DELTA = Family({"full_attention_interval": 4}, has_output_gate=True)
 _LLAMA_7B = {
     "hidden_size": 4096,
     "intermediate_size": 11008,
@@ -56,10 +55,10 @@ FAMILIES: Mapping[str, Family] = {
     **dict.fromkeys(("kimi_k2", "nemotron-nas", "internlm2", "internlm3"), Family(needs_remote_code=True)),
     "cohere2": Family({**_TIED, "sliding_window_pattern": 4}),
     "glm4": Family(overflows_float16=True),
-    "gemma": Family(_GEMMA, has_ends_on_every_stage=True),
-    "gemma2": Family({**_GEMMA, "sliding_window_pattern": 2}, overflows_float16=True, has_ends_on_every_stage=True),
-    "gemma3_text": Family(_GEMMA3, overflows_float16=True, has_ends_on_every_stage=True),
-    "gemma4_text": Family({**_GEMMA, "vocab_size": 262144}, has_ends_on_every_stage=True),
+    "gemma": Family(_GEMMA),
+    "gemma2": Family({**_GEMMA, "sliding_window_pattern": 2}, overflows_float16=True),
+    "gemma3_text": Family(_GEMMA3, overflows_float16=True),
+    "gemma4_text": Family({**_GEMMA, "vocab_size": 262144}),
     "gpt_oss": Family({"sliding_window_pattern": 2}),
     "llama4_text": Family({"attention_chunk_size": 8192}, feed_forward_name="feed_forward"),
     "jamba": Family(feed_forward_name="feed_forward"),
@@ -68,6 +67,14 @@ FAMILIES: Mapping[str, Family] = {
     "opt": Family(_TIED, is_gated=False),
     "gpt2": Family(_TIED, is_gated=False),
 }
+
+# vLLM builds the embedding and the head on every pipeline stage, except in these types.
+EMBEDS_ON_FIRST_STAGE_ONLY = (
+    *("llama", "mistral", "ministral", "ministral3", "phi3", "granite", "nemotron-nas", "minimax_m2", "kimi_k2"),
+    *("qwen2", "qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text", "qwen3", "qwen3_vl_text"),
+    *("deepseek_v2", "deepseek_v3", "deepseek_v32", "glm", "glm4", "glm4_moe", "glm_moe_dsa", "llama4_text"),
+)
+HEAD_ON_LAST_STAGE_ONLY = (*EMBEDS_ON_FIRST_STAGE_ONLY, "qwen3_5_text", "qwen3_5_moe_text")
 
 # A vision model's text_config may list only what differs from these.
 NESTED_DEFAULTS: Mapping[str, Mapping[str, Any]] = {

@@ -7,7 +7,14 @@ from typing import Any
 from readyby.sizing.architecture import feed_forward
 from readyby.sizing.architecture.attention import head_size
 from readyby.sizing.architecture.context import read_context
-from readyby.sizing.architecture.families import FAMILIES, NESTED_DEFAULTS, UNUSUAL_WORDS, Family
+from readyby.sizing.architecture.families import (
+    EMBEDS_ON_FIRST_STAGE_ONLY,
+    FAMILIES,
+    HEAD_ON_LAST_STAGE_ONLY,
+    NESTED_DEFAULTS,
+    UNUSUAL_WORDS,
+    Family,
+)
 from readyby.sizing.architecture.layers import read_layers
 from readyby.sizing.architecture.towers import read_towers
 from readyby.sizing.config import Config, NotUnderstoodError, quote
@@ -60,7 +67,8 @@ def read_shape(
         must_divide_or_repeat=tuple(dict.fromkeys(x for part in every_part for x in part.must_divide_or_repeat)),
         has_fp8_kv_cache=quantization.has_fp8_kv_cache,
         overflows_float16=family.overflows_float16,
-        has_ends_on_every_stage=family.has_ends_on_every_stage,
+        embeds_on_every_stage=config.text("model_type") not in EMBEDS_ON_FIRST_STAGE_ONLY,
+        has_head_on_every_stage=config.text("model_type") not in HEAD_ON_LAST_STAGE_ONLY,
         needs_remote_code=family.needs_remote_code,
         draft_layers=config.optional_count("num_nextn_predict_layers", "mtp_num_hidden_layers"),
         warnings=(*warnings, *quantization.warnings, *tower_warnings),
