@@ -6,6 +6,7 @@ The series waits for the controller, so a slow machine changes when it decides b
 import json
 import ssl
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -19,6 +20,7 @@ from sandbox.network import LOOPBACK
 TARGET, MIN_REPLICAS, MAX_REPLICAS, FIRST_REPLICAS = 10, 1, 24, 2
 _GROUP, _VERSION = "external.metrics.k8s.io", "v1beta1"
 _LONGEST_TICK_SECONDS = 30
+_HURRIED_PERIOD_SECONDS = 1
 
 
 class Tick(NamedTuple):
@@ -36,7 +38,7 @@ def record(
     sandbox: Sandbox, namespace: str, variants: Sequence[Variant], series: Sequence[Tick], *, hurried: bool = False
 ) -> dict[str, list[int]]:
     """Each variant's count after each tick. `hurried` renews the allowance to grow at every tick, however short."""
-    player = _Player(sandbox, namespace, variants, series)
+    player = _Player(sandbox, namespace, variants, series, _HURRIED_PERIOD_SECONDS * hurried)
     with _serving(sandbox, player) as port, _registered(sandbox, namespace, port):
         for variant in variants:
             sandbox.api.create(_deployment(variant.name), namespace)
@@ -51,9 +53,17 @@ def record(
 
 
 class _Player:
-    def __init__(self, sandbox: Sandbox, namespace: str, variants: Sequence[Variant], series: Sequence[Tick]) -> None:
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        namespace: str,
+        variants: Sequence[Variant],
+        series: Sequence[Tick],
+        pause_seconds: float,
+    ) -> None:
         self.counts: dict[str, list[int]] = {variant.name: [] for variant in variants}  # before each tick
         self._api, self._namespace, self._series = sandbox.api, namespace, series
+        self._pause_seconds = pause_seconds
         self._floors: dict[str, int] = {}
 
     def answer(self, metric: str) -> float | None:
@@ -65,6 +75,8 @@ class _Player:
         scale = self._api.get("Deployment", name, self._namespace, subresource="scale")
         if scale["status"]["replicas"] != scale["spec"]["replicas"]:
             return None
+        if counts and scale["spec"]["replicas"] > counts[-1]:
+            time.sleep(self._pause_seconds)  # on a busy machine, a decision can follow a rise almost at once
         value, self._floors[name] = self._series[min(len(counts), len(self._series) - 1)]
         counts.append(scale["spec"]["replicas"])
         return value
@@ -157,6 +169,7 @@ def _hpa(variant: Variant, *, hurried: bool) -> Object:
         if hurried:
             # Kubernetes' default policies, whose period is 15 s.
             for way, limits in (("scaleUp", {"Percent": 100, "Pods": 4}), ("scaleDown", {"Percent": 100})):
-                policies = [{"type": kind, "value": value, "periodSeconds": 1} for kind, value in limits.items()]
+                period = {"periodSeconds": _HURRIED_PERIOD_SECONDS}
+                policies = [{"type": kind, "value": value} | period for kind, value in limits.items()]
                 spec["behavior"].setdefault(way, {})["policies"] = policies
     return _object("autoscaling/v2", "HorizontalPodAutoscaler", variant.name, spec)
