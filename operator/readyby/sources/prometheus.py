@@ -1,7 +1,9 @@
 """A client for the administrator's Prometheus, or for Thanos or Mimir in its place."""
 
+import io
 import json
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +14,7 @@ from urllib.parse import urlsplit
 
 import requests
 from prometheus_api_client import PrometheusApiClientException, PrometheusConnect
+from urllib3.exceptions import HTTPError
 from urllib3.util import Retry
 
 from readyby.api.errors import InputError, UnavailableError
@@ -20,6 +23,7 @@ from readyby.api.reasons import Reason
 _LABEL = r"[a-zA-Z_][a-zA-Z0-9_]*"
 _MATCHER = rf'\s*{_LABEL}\s*(=|!=|=~|!~)\s*"([^"\\\n]|\\.)*"\s*'
 _HEADER_NAME = r"[-A-Za-z0-9_]+"
+MAX_ANSWER_BYTES = 32 * 2**20  # a pod takes about 3 KiB
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,10 @@ def one_of(texts: Any) -> str:
     return quoted("|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text) for text in sorted(texts)))
 
 
+class _TooLargeError(ValueError):
+    pass
+
+
 class Prometheus:
     """Synchronous. Every failure is an UnavailableError whose text holds no credential."""
 
@@ -70,6 +78,8 @@ class Prometheus:
         self.settings = settings
         session = requests.Session()
         session.verify = str(settings.ca_file) if settings.ca_file else True
+        session.stream = True
+        session.hooks["response"].append(self._read_within_limits)
         self._connection = PrometheusConnect(
             settings.url.rstrip("/"),
             headers=dict(settings.headers),
@@ -91,6 +101,19 @@ class Prometheus:
         with self._as_unavailable():
             return list(self._connection.custom_query_range(expression, start, end, str(step_seconds)))
 
+    def _read_within_limits(self, response: requests.Response, **_: object) -> None:
+        """The library's time limit is on each read, so an answer that drips could hold the loop for ever."""
+        deadline, answer = time.monotonic() + self.settings.timeout_seconds, io.BytesIO()
+        with response:
+            while chunk := response.raw.read1(2**20, decode_content=True):
+                answer.write(chunk)
+                if answer.tell() > MAX_ANSWER_BYTES:
+                    raise _TooLargeError
+                if time.monotonic() > deadline:
+                    raise requests.Timeout
+        answer.seek(0)
+        response.raw = answer
+
     def _authenticate(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         """Reads the file on each request, since tokens and passwords are rotated in place."""
         if self.settings.token_file:
@@ -104,7 +127,7 @@ class Prometheus:
     def _as_unavailable(self) -> Iterator[None]:
         try:
             yield
-        except (PrometheusApiClientException, OSError, ValueError, KeyError, TypeError) as error:
+        except (PrometheusApiClientException, HTTPError, OSError, ValueError, KeyError, TypeError) as error:
             host = urlsplit(self.settings.url).netloc.rpartition("@")[2]
             message = f"Prometheus at {host} {self._describe(error)}"
             raise UnavailableError(Reason.PROMETHEUS_UNAVAILABLE, message) from None
@@ -112,11 +135,13 @@ class Prometheus:
     def _describe(self, error: Exception) -> str:
         if isinstance(error, PrometheusApiClientException):
             return _describe_refusal(str(error))
+        if isinstance(error, _TooLargeError):
+            return f"answered with over {MAX_ANSWER_BYTES // 2**20} MiB; split the fleet over installs by --namespace"
         if isinstance(error, requests.exceptions.SSLError):
             return "has a certificate that is not trusted; give its CA with --prometheus-ca-file"
         if isinstance(error, requests.Timeout) or "timed out" in str(error):
             return f"did not answer within {self.settings.timeout_seconds:g} s"
-        if isinstance(error, requests.ConnectionError):
+        if isinstance(error, requests.ConnectionError | HTTPError):
             return "cannot be reached; check --prometheus-url"
         if isinstance(error, OSError) and not isinstance(error, requests.RequestException):
             return f"cannot be asked: {error}"
