@@ -106,6 +106,16 @@ def test_a_model_that_fits_nowhere_is_refused_with_figures():
         sized("meta-llama/Llama-3.1-405B", "L4")
 
 
+def test_only_the_first_stage_holds_a_vision_tower_in_the_second_runner():
+    def surplus_gib(version):
+        sizing = sized(GEMMA_27B, sizing=tp(1, pipelineParallelSize=2), engine={"version": version})
+        first, last = sizing.working.trial.memory.stage_weights_bytes
+        return (first - last) / 2**30
+
+    assert surplus_gib("0.33.0") == pytest.approx(0.8, abs=0.05)
+    assert surplus_gib("0.19.0") == 0
+
+
 def test_pinning_stages_alone_leaves_tp_to_be_chosen():
     assert layout(sized(LLAMA_70B, sizing={"pipelineParallelSize": 2})) == (2, 2)
 

@@ -14,6 +14,8 @@ _BLOCK_TOKENS = 16
 _SPARSE_BLOCK_TOKENS = 64
 _BLACKWELL_LATENT_BLOCK_TOKENS = 32
 _DELTA_CHECKPOINT_TOKENS = 64
+_WIDE_FP8_BLOCK_TOKENS = 64
+_WIDEST_ORDINARY_HEAD = 256
 # Sparse attention stores FP8 values with a 4-byte scale for every 128.
 _VALUES_PER_SCALE = 128
 
@@ -163,6 +165,9 @@ def _block_tokens(engine: Engine) -> int:
             tokens = _SPARSE_BLOCK_TOKENS
         elif engine.gpu.is_generation(10):
             tokens = _BLACKWELL_LATENT_BLOCK_TOKENS
+    has_wide_heads = any(isinstance(x, KvCache) and x.elements_per_head > 2 * _WIDEST_ORDINARY_HEAD for x in caches)
+    if has_wide_heads and engine.has_fp8_kv_cache and engine.gpu.is_generation(9):
+        tokens = _WIDE_FP8_BLOCK_TOKENS
     tokens = engine.options.block_size or tokens
     states = [cache for cache in caches if isinstance(cache, StateCache)]
     per_token = [token_bytes(engine, cache) for cache in caches if not isinstance(cache, StateCache)]

@@ -38,7 +38,7 @@ def stage_weights_bytes(engine: Engine) -> tuple[int, ...]:
         ends = (
             *(shape.embeddings if has_embeddings else ()),
             *((shape.head,) if has_head and not shape.is_tied else ()),
-            *(shape.tower_tensors if engine.has_towers else ()),
+            *(shape.tower_tensors if engine.has_towers and (stage == 0 or not engine.has_second_runner) else ()),
         )
         layers = shape.layers[indexes.start : indexes.stop]
         in_layers = sum(map(by_layer.__getitem__, layers)) * shape.weights_scale
