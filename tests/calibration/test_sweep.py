@@ -154,6 +154,17 @@ def test_the_time_limit_holds_and_what_was_measured_is_kept():
     assert "the time ran out" in findings.warnings[0]
 
 
+def test_a_hurried_sweep_does_not_take_a_burst_for_a_rate():
+    lax = Slo(time_to_first_token_milliseconds=20_000, time_per_output_token_milliseconds=1000)
+    assert (
+        0.5
+        <= against_engine(
+            lambda url, _: sweep(url, slo=lax, step_seconds=None, max_seconds=100), **SLOW
+        ).verdict.best.rate
+        < 2.5
+    )
+
+
 def test_requests_too_long_for_the_server_are_shortened_with_a_warning():
     findings = against_engine(
         lambda url, _: sweep(url, [Request(2000, 24)], step_seconds=8, max_seconds=20), **LIGHT_PROMPTS

@@ -26,6 +26,7 @@ _SHORT_RUN_SHARE = 0.25
 # Misses come in bunches: on the simulated engine, runs of 200 requests put the limit up to a fifth too high.
 TRUSTED_REQUESTS = 1000
 _FEWEST_REQUESTS = 4
+_FEWEST_LATENCIES_IN_A_RUN = 2
 _MOST_CONCURRENCY = 1024  # vLLM's largest default batch
 _WORTHWHILE_GAIN = 1.1  # from twice the concurrency
 _LATE_SECONDS = 0.1
@@ -164,7 +165,9 @@ class Sweep:
             # Latency grows on the way to the limit, so the last one known is too short a measure.
             trusted = max(1.25 * trusted, max(TRUSTED_REQUESTS, requests_needed(self._slo)) / rate)
         full = self._settings.step_seconds or min(trusted, self._settings.max_seconds / _FULL_RUNS_IN_BUDGET)
-        return full if is_full else _SHORT_RUN_SHARE * full
+        # However little time there is, a run must outlast its own requests to show anything.
+        shortest = (3 if is_full else 1.5) * _FEWEST_LATENCIES_IN_A_RUN * self._latency_seconds
+        return max(full if is_full else _SHORT_RUN_SHARE * full, 0 if self._settings.step_seconds else shortest)
 
     async def _run_at_rate(self, step: Step) -> Watched:
         slo, settings = self._slo, self._settings
@@ -196,8 +199,7 @@ class Sweep:
         if sum(result.late_seconds > _LATE_SECONDS for result in load.results) > 0.05 * len(load.results):
             warning = "this machine could not send requests on time, so it may be the limit: use a less busy one"
             self.warnings += [warning] * (warning not in self.warnings)
-        # A short run is all ramp, so its drift says nothing.
-        achieved = step.rate / (1 + max(_drift(load.results), 0)) if step.is_full or sending.cancelled() else step.rate
+        achieved = _steady_rate(load.results, step.rate, seconds, has_settled=step.is_full or sending.cancelled())
         return Watched(self._as_run(load.results, step.rate, achieved, min(seconds, watch.seconds)), watch)
 
     async def _saturate(self) -> None:
@@ -268,6 +270,16 @@ class Sweep:
 
 def _no_answer(why: str) -> NothingMeasuredError:
     return NothingMeasuredError(f"--url must be an OpenAI-compatible server, but {why}")
+
+
+def _steady_rate(results: Sequence[Result], rate: float, seconds: float, *, has_settled: bool) -> float:
+    """The rate at which requests would go on finishing, were the run to go on."""
+    latencies = [result.held_seconds + result.end_to_end_seconds for result in results if result.ok]
+    if latencies and seconds < _FEWEST_LATENCIES_IN_A_RUN * fmean(latencies):
+        # That was a burst, which any rate survives. All that it shows is how fast it was cleared.
+        return len(results) / (seconds + fmean(latencies))
+    # Until a run has settled, latency grows whatever the rate.
+    return rate / (1 + max(_drift(results), 0)) if has_settled else rate
 
 
 def _drift(results: Sequence[Result]) -> float:
