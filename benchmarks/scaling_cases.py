@@ -55,8 +55,6 @@ def _against_rivals(path: Path, warm_up: int, *, strict: bool) -> Iterator[Figur
     saved, fewer = 1 - half.replica_hours / tuned.replica_hours, 1 - half.starts / max(1, tuned.starts)
     yield Figure("fewer GPU-hours than it", f"{saved:.1%}", f"at least {saving:.0%}", saved >= saving)
     yield Figure("fewer starts than it", f"{fewer:.0%}", "at least 30%" * strict, fewer >= 0.3 or not strict)
-    settings, tuned = rivals.keda_with_hindsight(load, setup, half.goodput_percent)
-    yield Figure("KEDA with hindsight", f"{_summary(tuned)} ({settings.describe()})")
     best = rivals.clairvoyant(load, setup, ours.goodput_percent)
     ratio = ours.replica_hours / best.replica_hours
     yield Figure("clairvoyant", _summary(best))
@@ -73,6 +71,14 @@ def azure(traces: Path, warm_up: int) -> Iterator[Figure]:
 
 def servegen(traces: Path, warm_up: int) -> Iterator[Figure]:
     return _against_rivals(traces / "servegen_m_mid.csv", warm_up, strict=False)
+
+
+def hindsight(traces: Path, warm_up: int) -> Iterator[Figure]:
+    load, setup, run = _recorded(traces / "azure2024_code.csv", warm_up)
+    half = run.score(rivals.second_half(load))
+    settings, tuned = rivals.keda_with_hindsight(load, setup, half.goodput_percent)
+    yield Figure("KEDA tuned on azure's second half", f"{_summary(tuned)} ({settings.describe()})")
+    yield Figure("fewer GPU-hours than it", f"{1 - half.replica_hours / tuned.replica_hours:.1%}")
 
 
 def spiky(traces: Path, warm_up: int) -> Iterator[Figure]:
@@ -193,5 +199,6 @@ def long_contexts(_: Path, warm_up: int) -> Iterator[Figure]:
 
 
 CASES = {
-    case.__name__: case for case in (azure, servegen, spiky, routing, office, shocks, unknown_capacity, long_contexts)
+    case.__name__: case
+    for case in (azure, servegen, hindsight, spiky, routing, office, shocks, unknown_capacity, long_contexts)
 }

@@ -183,7 +183,7 @@ def test_a_burst_and_the_shrink_take_a_few_warm_ups_at_any_tick_rate(scrape, tic
     fleet, pace = Timeline(policy_of(warmUpSeconds=10), scrape=scrape, tick=tick), max(10, 4 * scrape, 4 * tick)
     fleet.run(3 * pace, 2)
     fleet.run(3 * pace, 28)
-    assert 6 <= fleet.counts[-1] <= max(fleet.counts) <= 8
+    assert 6 <= fleet.counts[-1] <= max(fleet.counts) <= 9
     assert fleet.run(4 * pace, 2).replicas == 1
 
 

@@ -25,22 +25,23 @@ _RECENT_PACES = 6.0
 _USUAL_PACES = 100.0
 _RECENT_SHARE = 0.5
 _POWER = 0.5
+_FIRST_ERROR = 0.05  # about that of Poisson arrivals
 _SURPRISE = 3.0
 _SMALLEST_SURPRISE = 0.05
 # A replica is worth its cost if it saves this many times the slo's allowance of one replica's requests...
 _WORTH_ALLOWANCES = 20.0
-_KEEP = 0.45  # ...and one that is there already, if it saves this share of that: a start is paid for twice
+_KEEP = 0.55  # ...and one that is there already, if it saves this share of that: a start is paid for twice
 # Steering spends this share of the allowance. A debt of one, which is the allowance of that many paces, makes late
 # requests e times as dear.
-_AIM = 0.8
+_AIM = 0.88
 _DEBT_PACES = 150.0
 MOST_CREDIT, MOST_DEBT = 2.0, 3.0
-FIRST_DEBT = 1.0  # careful at first, while little is known
+FIRST_DEBT = 0.5  # careful at first, while little is known
 
 
 class Headroom(NamedTuple):
-    recent_error: float = 0.0
-    usual_error: float = 0.0
+    recent_error: float = _FIRST_ERROR
+    usual_error: float = _FIRST_ERROR
     tail: tuple[float, ...] = _FIRST_TAIL
     paces: float = 0.0  # of experience
     debt: float = FIRST_DEBT
@@ -85,7 +86,8 @@ def choose(headroom: Headroom, expected: float, width: float, allowance: float, 
     count = whole_replicas(expected)
     if not count or width <= 0:
         return count
-    price = math.exp(headroom.debt) / (_WORTH_ALLOWANCES * allowance)
+    # Missing the target is worse than beating it, so debt beyond the first counts twice.
+    price = math.exp(min(MOST_DEBT, headroom.debt + max(0.0, headroom.debt - FIRST_DEBT))) / (_WORTH_ALLOWANCES * allowance)
     freak = min(_FREAK_PACES / (headroom.paces + _FIRST_TAIL_PACES), _share_above(headroom.tail, _FREAK_SPREADS))
     best, lowest = count, math.inf
     while (rent := count - (1 - _KEEP) * min(count, current)) < lowest and count <= MAX_REPLICAS:
