@@ -1,6 +1,8 @@
 """The cases of the scaling benchmark. Each yields its figures, and whether they meet their target."""
 
 import math
+import resource
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -198,7 +200,21 @@ def long_contexts(_: Path, warm_up: int) -> Iterator[Figure]:
     )
 
 
+def speed(traces: Path, warm_up: int) -> Iterator[Figure]:
+    week = scaled_trace(traces / "azure2024_code.csv")
+    seconds = []
+    for load in (week.between(0, week.ticks // 10), week):
+        before = time.process_time()
+        run_readyby(load, setup_for(load, warm_up), policy_for(warm_up))
+        seconds.append(time.process_time() - before)
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    yield Figure(
+        "a week", f"{seconds[1]:.1f} CPU s, {megabytes:.0f} MB", "20 s, 500 MB", seconds[1] <= 20 and megabytes <= 500
+    )
+    yield Figure("over a tenth of it", f"{seconds[1] / seconds[0]:.1f} x")
+
+
 CASES = {
     case.__name__: case
-    for case in (azure, servegen, hindsight, spiky, routing, office, shocks, unknown_capacity, long_contexts)
+    for case in (speed, azure, servegen, hindsight, spiky, routing, office, shocks, unknown_capacity, long_contexts)
 }

@@ -137,6 +137,8 @@ def simulate(
 
 
 def _assumptions(policy: Policy, has_plan: bool, true_capacity: float | None) -> Iterator[str]:
+    if not policy.scales:
+        yield "with no spec.scaling every policy runs one replica; set scaling.maxReplicas to compare them"
     if not has_plan:
         yield "a targetRef has no plan, so each replica is billed as one GPU"
     if policy.prior.stated is None and true_capacity is None:

@@ -87,7 +87,8 @@ def choose(headroom: Headroom, expected: float, width: float, allowance: float, 
     if not count or width <= 0:
         return count
     # Missing the target is worse than beating it, so debt beyond the first counts twice.
-    price = math.exp(min(MOST_DEBT, headroom.debt + max(0.0, headroom.debt - FIRST_DEBT))) / (_WORTH_ALLOWANCES * allowance)
+    debt = min(MOST_DEBT, headroom.debt + max(0.0, headroom.debt - FIRST_DEBT))
+    price = math.exp(debt) / (_WORTH_ALLOWANCES * allowance)
     freak = min(_FREAK_PACES / (headroom.paces + _FIRST_TAIL_PACES), _share_above(headroom.tail, _FREAK_SPREADS))
     best, lowest = count, math.inf
     while (rent := count - (1 - _KEEP) * min(count, current)) < lowest and count <= MAX_REPLICAS:
