@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import math
 import multiprocessing
+import os
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -23,7 +24,7 @@ from readyby.traffic.load import LoadGenerator, Request, Result, arrivals
 from sandbox.certificates import Authority
 from sandbox.container import Launch
 from sandbox.engine.container import Engine
-from sandbox.gateway import ENGINES_NAME, SERVICE_NAME, lone_gateway
+from sandbox.gateway import ENGINES_NAME, SERVICE_NAME, LoneGateway, lone_gateway
 from sandbox.network import LOOPBACK, Network, accepts, answers
 from sandbox.processes import Process
 from sandbox.programs import find_haproxy
@@ -33,7 +34,7 @@ from sandbox.waiting import wait_for
 _MODEL = "model"
 _PAIRS = 2000
 _ADDED_TARGET_MILLISECONDS, _REFUSAL_TARGET_MILLISECONDS = 5, 100
-# The default simulated replica, and the limits that examples/overload/gateway.yaml renders for it.
+# The default simulated replica, and the limits of examples/overload/gateway.yaml.
 _CAPACITY_PER_SECOND, _REQUEST = 5, Request(1150, 240)
 _RUNNING, _QUEUED = 32, 4
 _DERIVED_RUNNING = 120  # from that capacity, with no maxNumSeqs
@@ -62,12 +63,14 @@ def _engine(address: str, *flags: str, speed: float = 1) -> Iterator[str]:
 
 
 @contextlib.asynccontextmanager
-async def _gateway(address: str, engine: str, overflow: Overflow | None = None, trust: str = "") -> AsyncIterator[str]:
+async def _gateway(
+    address: str, engine: str, overflow: Overflow | None = None, trust: str = ""
+) -> AsyncIterator[LoneGateway]:
     config = GatewayConfig(SERVICE_NAME, ENGINES_NAME, 128, _RUNNING, _QUEUED, 300, overflow=overflow)
     async with lone_gateway(config, address, authority=trust) as gateway:
         gateway.replicas.append(engine)
         await asyncio.to_thread(wait_for, lambda: answers(f"{gateway.monitor_url}/started"))
-        yield gateway.url
+        yield gateway
 
 
 @contextlib.contextmanager
@@ -107,16 +110,21 @@ async def _first_token_milliseconds(session: aiohttp.ClientSession, url: str) ->
 async def _added_time(engine: str, gateway: str) -> bool:
     """The two ways take turns, so that whatever else the machine does falls on both."""
     with _engine(engine, speed=100) as direct_url:
-        async with _gateway(gateway, engine) as url, aiohttp.ClientSession() as session:
+        async with _gateway(gateway, engine) as proxy, aiohttp.ClientSession() as session:
+            url, cpu_before = proxy.url, proxy.cpu_seconds
             pairs = [
                 [await _first_token_milliseconds(session, way) for way in (direct_url, url)] for _ in range(_PAIRS)
             ]
+            cpu_milliseconds = 1000 * (proxy.cpu_seconds - cpu_before) / _PAIRS
     direct, through = zip(*pairs, strict=True)
     print(f"Time to first token, in ms, of {_PAIRS:,} requests each way\n")
     print("| | direct | gateway | added |\n|---|---|---|---|")
     for percent in (50, 95, 99):
         alone, behind = _percentile(direct, percent), _percentile(through, percent)
         print(f"| p{percent} | {alone:.2f} | {behind:.2f} | {behind - alone:.2f} |")
+    print(
+        f"\nHAProxy used {cpu_milliseconds:.2f} ms of CPU a request. Load average: {os.getloadavg()[0]:.1f}", flush=True
+    )
     return _percentile(through, 95) - _percentile(direct, 95) < _ADDED_TARGET_MILLISECONDS
 
 
@@ -157,11 +165,11 @@ async def _main() -> bool:
         await _burst("bounded, batch not pinned", url)
     with _engine(engine, "--max-num-seqs", str(_RUNNING), "--max-num-queued-reqs", str(_RUNNING + _QUEUED)) as url:
         verdicts.append(_is_protected(await _burst("bounded", url)))
-        async with _gateway(gateway, engine) as url:
-            verdicts.append(_is_protected(await _burst("gateway", url)))
+        async with _gateway(gateway, engine) as proxy:
+            verdicts.append(_is_protected(await _burst("gateway", proxy.url)))
         with _provider(hosted, network.free_port()) as (overflow, authority):
-            async with _gateway(gateway, engine, overflow, authority) as url:
-                results = await _burst("overflow", url)
+            async with _gateway(gateway, engine, overflow, authority) as proxy:
+                results = await _burst("overflow", proxy.url)
     return all(verdicts) and _is_protected(results) and all(result.ok for result in results)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from readyby.api import names
 from readyby.manifests.gateway_config import CA_FOLDER, GatewayConfig
@@ -28,6 +29,10 @@ class LoneGateway:
     @property
     def url(self) -> str:
         return f"http://{self.address}:{names.PORT}"
+
+    @property
+    def cpu_seconds(self) -> float:
+        return int(Path(f"/proc/{self.container.pid}/schedstat").read_text().split()[0]) / 1e9
 
     @property
     def monitor_url(self) -> str:

@@ -37,6 +37,7 @@ class Program(Container):
     """The container's command, with SANDBOX_PROGRAM in place of its first word."""
 
     stop_signal = signal.SIGTERM
+    pid: int | None = None
 
     def executable(self) -> list[str]:
         return shlex.split(self.launch.settings.program.replace("{address}", self.launch.address))
@@ -85,6 +86,7 @@ class Program(Container):
             start_new_session=True,
             limit=_LONGEST_LINE_BYTES,
         )
+        self.pid = process.pid if is_main else self.pid
         stopping = asyncio.create_task(self._pass_on_stop(process) if is_main else asyncio.sleep(0))
         try:
             assert process.stdout

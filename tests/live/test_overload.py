@@ -14,10 +14,9 @@ from sandbox.api import is_ready
 from sandbox.network import LOOPBACK, accepts
 from sandbox.programs import find_haproxy
 from tests.conftest import ROOT
-from tests.live.llm import SMALL, Llm, simulated
+from tests.live.llm import SMALL, Llm, simulated, wait_ticks
 from tests.live.load import traffic
 
-pytestmark = pytest.mark.usefixtures("operator")
 needs_haproxy = pytest.mark.skipif(not find_haproxy(), reason="needs HAProxy: apt-get install haproxy")
 
 # Four at a time, of half a second each: 8 requests a second. The target leaves a loaded machine 2 s.
@@ -52,7 +51,7 @@ def keyed(secret_key, **settings):
     return {"env": [key, *simulated(**settings)["env"]]}
 
 
-def test_a_bounded_queue_keeps_the_target_that_an_unbounded_one_loses(sandbox, namespace, llm):
+def test_a_bounded_queue_keeps_the_target_that_an_unbounded_one_loses(sandbox, namespace, llm, operator):
     unbounded = Llm(sandbox, namespace, "unbounded").apply(**REPLICA)
     old = Llm(sandbox, namespace, "old").apply(
         overload={"maxQueuedRequests": 2}, engine={"image": "vllm/vllm-openai:v0.28.0"}, **REPLICA
@@ -76,7 +75,7 @@ def test_a_bounded_queue_keeps_the_target_that_an_unbounded_one_loses(sandbox, n
 
 
 @needs_haproxy
-def test_the_gateway_comes_changes_and_goes_without_losing_a_request(sandbox, namespace, llm):
+def test_the_gateway_comes_changes_and_goes_without_losing_a_request(sandbox, namespace, llm, operator):
     lagging = simulated(endpoint_lag_seconds=1)
     llm.apply(scaling={"maxReplicas": 1}, engine=lagging).wait_ready()
     engines = pods(llm, "server")
@@ -93,11 +92,12 @@ def test_the_gateway_comes_changes_and_goes_without_losing_a_request(sandbox, na
     results = users.results + long_streams.results
     assert Counter(result.outcome for result in results) == {Outcome.OK: len(results)}
     assert pods(llm, "server") == engines
-    llm.wait(lambda: [len(sandbox.api.list(kind, namespace)) for kind in ("Deployment", "Service")] == [1, 1])
+    kinds = ("Deployment", "Service", "PodDisruptionBudget")
+    llm.wait(lambda: [len(sandbox.api.list(kind, namespace)) for kind in kinds] == [1, 1, 1])
 
 
 @needs_haproxy
-def test_a_request_wakes_it_and_the_gateway_refuses_what_does_not_fit(llm):
+def test_a_request_wakes_it_and_the_gateway_refuses_what_does_not_fit(llm, operator):
     scaling = {"minReplicas": 0, "maxReplicas": 1, "warmUpSeconds": 3}
     llm.apply(scaling=scaling, overload={"maxQueuedRequests": 2, "gateway": {"enabled": True}}, **REPLICA)
     llm.wait_condition("Ready", reason="ScaledToZero")
@@ -117,8 +117,24 @@ def test_a_request_wakes_it_and_the_gateway_refuses_what_does_not_fit(llm):
     assert pods(llm, "gateway") == gateway
 
 
+@needs_haproxy
+def test_a_gateway_that_cannot_start_takes_no_traffic_and_one_that_serves_keeps_its_image(llm, start_operator):
+    first = start_operator("--gateway-image=haproxy:missing")
+    llm.apply(overload={"gateway": {"enabled": True}})
+    assert "gateway.image" in llm.wait_condition("Stalled", reason="GatewayNotReady")["message"]
+    assert front(llm) == "server" and llm.wait(lambda: ask(llm).status == 200)
+    first.kill()
+
+    corrected = start_operator("--gateway-image=mirror/haproxy:2.6")
+    llm.wait_ready().wait(lambda: front(llm) == "gateway")
+    before = llm.api.get("Deployment", "assistant-gateway", llm.namespace)["spec"]
+    corrected.kill()
+    wait_ticks(start_operator("--gateway-image=mirror/haproxy:3.2"), 3)
+    assert llm.api.get("Deployment", "assistant-gateway", llm.namespace)["spec"] == before
+
+
 @pytest.fixture
-def hosted(sandbox, namespace, tmp_path):
+def hosted(sandbox, namespace, tmp_path, operator):
     """A second engine with a key of its own, behind TLS."""
     keys = {"engine": "our-key", "provider": "provider-key"}
     sandbox.api.create(
@@ -178,7 +194,7 @@ def batch_job(name, url, folder, labels):
     return job
 
 
-def test_a_job_yields_to_a_burst_and_then_finishes(sandbox, namespace, llm, tmp_path):
+def test_a_job_yields_to_a_burst_and_then_finishes(sandbox, namespace, llm, tmp_path, operator):
     sandbox.kubectl("-n", namespace, "create", "configmap", "batch-client", f"--from-file={EXAMPLES}/batch_client.py")
     asks = [{"custom_id": str(n), "url": "/v1/completions", "body": QUESTION | {"max_tokens": 50}} for n in range(30)]
     (tmp_path / "requests.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in asks))

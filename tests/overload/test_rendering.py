@@ -62,7 +62,7 @@ def test_a_gateway_changes_nothing_in_the_engines_pods(queue):
 def test_gateway_pods_share_the_limits():
     resource, record, objects = rendered(overload={"gateway": {"enabled": True, "replicas": 2}}, capacity=CAPACITY)
     assert Admission.of(resource.spec, record.plan) == (120, 6)
-    _, deployment = gateway_objects(resource, objects[0], record, GatewayRecord(warm_up_seconds=60))
+    *_, deployment = gateway_objects(resource, objects[0], record, GatewayRecord(warm_up_seconds=60))
     config = deployment["spec"]["template"]["metadata"]["annotations"]["readyby.dev/haproxy-config"]
     assert deployment["spec"]["replicas"] == 2 and "maxconn 60 " in config and "mul(3)" in config
 
@@ -101,7 +101,7 @@ def test_the_gateway_gets_the_engines_keys_and_no_other_secret():
 def test_a_key_from_the_pod_template_guards_the_overflow_too():
     template = {"spec": {"containers": [{"name": "vllm", "env": [{"name": "VLLM_API_KEY"} | SECRET]}]}}
     resource, record, objects = rendered(overload={"overflow": OVERFLOW}, podTemplate=template)
-    _, deployment = gateway_objects(resource, objects[0], record, GatewayRecord(warm_up_seconds=60))
+    *_, deployment = gateway_objects(resource, objects[0], record, GatewayRecord(warm_up_seconds=60))
     assert {"name": "ENGINE_VLLM_API_KEY"} | SECRET in deployment["spec"]["template"]["spec"]["containers"][0]["env"]
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from readyby.api import names
 from readyby.api.reasons import Reason
 from readyby.cluster import kinds
-from readyby.cluster.client import ApiError
+from readyby.cluster.client import ApiError, Object
 from readyby.cluster.events import Events
 from readyby.cluster.kinds import Ref
 from readyby.controller.context import Context
@@ -66,7 +66,7 @@ class Deferrer:
     async def _set_suspend(self, job: Job, suspend: bool) -> bool:
         """The tests keep us off a Job that has just lost its label, or been replaced."""
         label = names.DEFER_LABEL.replace("/", "~1")
-        patch = [
+        patch: list[Object] = [
             {"op": "test", "path": "/metadata/uid", "value": job.uid},
             {"op": "test", "path": f"/metadata/labels/{label}", "value": self._parent.name},
             {"op": "add", "path": "/spec/suspend", "value": suspend},

@@ -12,7 +12,7 @@ from readyby.controller.children import Children
 from readyby.controller.context import Context
 from readyby.lifecycle.live import Live
 from readyby.lifecycle.pods import Pod
-from readyby.manifests.gateway import GatewayRecord, engines_name, gateway_name, gateway_objects, through_gateway
+from readyby.manifests.gateway import GatewayRecord, gateway_name, gateway_objects, through_gateway
 from readyby.scaling.policy import DEFAULT_WARM_UP_SECONDS
 
 # A new Retry-After replaces the gateway's pods, which a learned warm-up is worth only once it is this far off.
@@ -43,10 +43,13 @@ class GatewayKeeper:
 
     async def retire(self, resource: LLMDeployment) -> None:
         """Call once the Service is in place. A draining gateway still has to find the engines."""
+        if resource.spec.has_gateway:
+            return
         live = self._children.live()
-        deployment, engines = self._refs(resource)
-        if not resource.spec.has_gateway and (deployment in live or engines in live):
-            gone = {deployment} if deployment in live or self.pods(resource) else {engines}
+        gone = {ref for ref, child in live.items() if _role(child) == names.GATEWAY_ROLE}
+        if gone and (self._live(resource) or self.pods(resource)):
+            gone = {ref for ref in gone if ref.kind is not kinds.SERVICE}
+        if gone:
             await self._children.prune(keep=live.keys() - gone)
 
     def pods(self, resource: LLMDeployment) -> tuple[Pod, ...]:
@@ -70,13 +73,9 @@ class GatewayKeeper:
             return Finding(Reason.GATEWAY_NOT_READY, f"the gateway is starting{note}", passing=True)
         return Finding(Reason.GATEWAY_NOT_READY, f"the gateway does not start{note}. {_CURES}")
 
-    def _refs(self, resource: LLMDeployment) -> tuple[Ref, Ref]:
-        namespace = resource.metadata.namespace or ""
-        deployment = Ref(kinds.DEPLOYMENT, namespace, gateway_name(resource))
-        return deployment, Ref(kinds.SERVICE, namespace, engines_name(resource))
-
     def _live(self, resource: LLMDeployment) -> Live | None:
-        return self._children.live().get(self._refs(resource)[0])
+        ref = Ref(kinds.DEPLOYMENT, resource.metadata.namespace or "", gateway_name(resource))
+        return self._children.live().get(ref)
 
     def _record(self, resource: LLMDeployment, plan: PlanRecord, is_serving: bool) -> GatewayRecord:
         live, scaling = self._live(resource), resource.spec.scaling
@@ -91,3 +90,8 @@ class GatewayKeeper:
             seconds = round(learned)
         default_image = image or self._context.settings.gateway_image
         return GatewayRecord(default_image=default_image, replan=plan.replan, warm_up_seconds=seconds)
+
+
+def _role(child: Live) -> str | None:
+    role: str | None = child.body["metadata"].get("labels", {}).get(names.ROLE_LABEL)
+    return role

@@ -81,7 +81,7 @@ def gateway_objects(
     cluster_domain: str = DEFAULT_CLUSTER_DOMAIN,
 ) -> list[Object]:
     deployment = _deployment(resource, engine_keys(resource, workload), plan, record, cluster_domain)
-    return [_stamped(_engines_service(resource)), _stamped(deployment)]
+    return [_stamped(_engines_service(resource)), _stamped(_disruption_budget(resource)), _stamped(deployment)]
 
 
 def through_gateway(resource: LLMDeployment, children: list[Object]) -> list[Object]:
@@ -133,6 +133,19 @@ def _engines_service(resource: LLMDeployment) -> Object:
         "kind": "Service",
         "metadata": child_metadata(resource, engines_name(resource), names.GATEWAY_ROLE),
         "spec": {"clusterIP": "None", "selector": selector(resource), "ports": [port]},
+    }
+
+
+def _disruption_budget(resource: LLMDeployment) -> Object:
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": child_metadata(resource, gateway_name(resource), names.GATEWAY_ROLE),
+        "spec": {
+            "selector": {"matchLabels": selector(resource, names.GATEWAY_ROLE)},
+            "maxUnavailable": 1,
+            "unhealthyPodEvictionPolicy": "AlwaysAllow",
+        },
     }
 
 

@@ -59,10 +59,13 @@ class GatewayConfig:
             "use_backend engines if room",
         ]
         if self.overflow:
+            # Asked again here, so that the guard does not rest on the queue standing still between two rules.
+            allowed = ("!guarded ", "known ") if self.key_variables else ("",)
             lines += [
                 f"acl may_leave path -m str {' '.join(_OVERFLOWING)}",
                 f"acl opted_out req.fhdr_cnt({names.OPT_OUT_HEADER}) gt 0",
-                f"use_backend {names.OVERFLOW_BACKEND} if may_leave !opted_out {{ nbsrv(overflow) gt 0 }}",
+                f"acl provider nbsrv({names.OVERFLOW_BACKEND}) gt 0",
+                *(f"use_backend {names.OVERFLOW_BACKEND} if {who}may_leave !opted_out provider" for who in allowed),
             ]
         lines += [f"use_backend {names.FULL_BACKEND} if replicas", f"default_backend {names.WAKING_BACKEND}"]
         return "frontend api\n" + "".join(f"    {line}\n" for line in lines)
