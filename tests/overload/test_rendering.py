@@ -53,10 +53,17 @@ def test_a_release_without_the_limit_is_pointed_to_the_gateway():
         assert sum("gateway.enabled" in warning for warning in warnings) == expected
 
 
-@pytest.mark.parametrize("queue", [{}, {"maxQueuedRequests": 4}])
-def test_a_gateway_changes_nothing_in_the_engines_pods(queue):
-    without, behind = (rendered(overload=queue | extra)[2][0]["spec"] for extra in ({}, {"overflow": OVERFLOW}))
+@pytest.mark.parametrize(
+    ("queue", "front"),
+    [({}, {"overflow": OVERFLOW}), ({"maxQueuedRequests": 4}, {"gateway": {"enabled": True}})],
+)
+def test_a_gateway_changes_nothing_in_the_engines_pods(queue, front):
+    without, behind = (rendered(overload=queue | extra)[2][0]["spec"] for extra in ({}, front))
     assert without == behind
+
+
+def test_with_an_overflow_no_engine_refuses():
+    assert limit(overload={"maxQueuedRequests": 4, "overflow": OVERFLOW}) is None
 
 
 def test_gateway_pods_share_the_limits():

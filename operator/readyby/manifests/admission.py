@@ -34,7 +34,13 @@ class Admission(NamedTuple):
 
 
 def engine_limit(spec: Spec, plan: Plan, engine_version: str) -> int | None:
-    """vLLM's limit counts the running requests too. It stays behind a gateway, so that adding one restarts nothing."""
+    """vLLM's limit counts the running requests too. It stays behind a gateway, so that adding one restarts nothing.
+
+    With an overflow it goes: HAProxy briefly exceeds its limits for a new replica and during its own update, and what
+    an engine refuses can no longer be sent elsewhere.
+    """
+    if spec.overload and spec.overload.overflow:
+        return None
     if not _is_bounded(spec) or release_of(None, engine_version) < _FIRST_RELEASE_WITH_A_LIMIT:
         return None
     return sum(Admission.of(spec, plan))
