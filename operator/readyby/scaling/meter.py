@@ -67,6 +67,7 @@ class Meter(NamedTuple):
     ready_replicas: int = 0
     scrape_seconds: float | None = None
     watched: tuple[str, float] = ("", 0.0)  # a pod and its latest scrape, to time the scrapes between readings
+    peaks: Mapping[str, float] = {}  # by pod: the most finished requests that it has shown
 
 
 def read(
@@ -89,11 +90,13 @@ def read(
         after.scraped_at <= before.scraped_at for before, after in pairs
     ):
         return meter, None, health
-    pairs = [(before, after) for before, after in pairs if not _restarted(before, after)]
+    peaks = {pod: max(sample.finished_total, meter.peaks.get(pod, 0.0)) for pod, sample in fresh.items()}
+    peaks |= {before.pod: max(before.finished_total, peaks[before.pod]) for before, _ in pairs}
+    pairs = [(a, b) for a, b in pairs if not _restarted(a, b) and not _came_back(a, b, meter.peaks.get(a.pod, 0.0))]
     complete = seen.pods_known and len(pairs) == len(meter.baselines) == len(fresh) >= seen.ready_replicas
     serving = min(meter.ready_replicas, seen.ready_replicas)
     reading = _difference(pairs, slo, now - meter.read_at, complete, serving) if pairs else None
-    return Meter(now, fresh, seen.ready_replicas, meter.scrape_seconds, meter.watched), reading, health
+    return Meter(now, fresh, seen.ready_replicas, meter.scrape_seconds, meter.watched, peaks), reading, health
 
 
 def _time_scrapes(meter: Meter, samples: tuple[EngineSample, ...] | None) -> Meter:
@@ -105,7 +108,7 @@ def _time_scrapes(meter: Meter, samples: tuple[EngineSample, ...] | None) -> Met
     if sample.pod == pod and at > last:
         # Failed scrapes make gaps, so a longer interval is believed only by and by.
         known = min(at - last, 1.5 * (known or _ASSUMED_SCRAPE_SECONDS))
-    return Meter(meter.read_at, meter.baselines, meter.ready_replicas, known, (sample.pod, at))
+    return Meter(meter.read_at, meter.baselines, meter.ready_replicas, known, (sample.pod, at), meter.peaks)
 
 
 def _restarted(before: EngineSample, after: EngineSample) -> bool:
@@ -114,6 +117,14 @@ def _restarted(before: EngineSample, after: EngineSample) -> bool:
         or _rise(before.output_tokens_total, after.output_tokens_total) < 0
         or _rise(before.ended_total, after.ended_total) < 0
     )
+
+
+def _came_back(before: EngineSample, after: EngineSample, peak: float) -> bool:
+    """A counter that dipped, as when an answer lacked one engine's series, returns in a leap that is not traffic.
+
+    It would be learned as capacity, and the count would fall. After a real restart this costs one reading.
+    """
+    return before.finished_total < peak <= after.finished_total
 
 
 def _rise(before: float | None, after: float | None) -> float:
