@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, cast
 
 import kopf
 
@@ -73,6 +73,7 @@ class Watcher:
                 registry=self._registry,
                 settings=_settings(),
                 standalone=True,
+                identity=cast(Any, names.FIELD_MANAGER),  # or it looks up the user, who may have no name
                 clusterwide=self._namespace is None,
                 namespaces=[self._namespace] if self._namespace else [],
             ),
