@@ -30,7 +30,7 @@ def fixed(replicas: int) -> Object:
 
 
 def busy(name: str) -> Object:
-    """Only its traffic holds its count up, and a count that nothing justifies is given up after 15 s."""
+    """Only its traffic holds its count up, and a count that nothing justifies is given up after 10 s."""
     return manifest(
         name,
         capacity={"requestsPerSecond": _REQUESTS_PER_SECOND},

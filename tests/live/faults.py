@@ -15,7 +15,7 @@ BUSY = {
     "slo": {"timeToFirstTokenMilliseconds": 60_000, "timePerOutputTokenMilliseconds": 10_000},
     "engine": simulated(speed=8),
 }
-_HOLD_SECONDS = 15  # at that warm-up, a count that nothing justifies is given up after this
+_HOLD_SECONDS = 10  # at that warm-up, a count that nothing justifies is given up after this
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def errors(rig, source):
 @contextmanager
 def outlasting_the_hold():
     """For showing that a count is not lowered: the block lasts until it would have been."""
-    until = time.monotonic() + _HOLD_SECONDS + 4
+    until = time.monotonic() + _HOLD_SECONDS + 5
     yield
     time.sleep(max(0, until - time.monotonic()))
 
