@@ -81,6 +81,12 @@ def test_revisions_that_never_fit_cost_one_replica_between_them_also_across_a_re
     assert pacer.pace(Rollout(), seen([pod_of(ready_at=1)], 1)) == SURGE
 
 
+def test_groups_stay_in_place_until_the_last_one_serves():
+    pacer, spanning = Pacer(1), PLAN.model_copy(update={"nodes_per_replica": 2})
+    assert pacer.pace(Rollout(), seen([pod_of(ready_at=1)], 2, plan=spanning)) == Pace(0, 1, keep_serving=1)
+    assert pacer.pace(Rollout(), seen([pod_of(ready_at=1)] * 2, 2, plan=spanning)) == SURGE
+
+
 def test_a_failing_revision_gets_no_further_replica():
     crashing = pod_of(container=died("boom"))
     assert after(99, [*old(3), crashing, pending()], 4, pacer=Pacer(3)) == SURGE

@@ -100,7 +100,7 @@ def test_status_warns_when_the_real_cache_does_not_hold_the_workload(llm, operat
 
 def test_a_revision_that_never_started_is_corrected_in_bounded_steps(sandbox, namespace, operator):
     curable = Llm(sandbox, namespace, "curable").apply(
-        engine=simulated(fail="free-memory", fail_above_utilization=0.88)
+        engine=simulated(fail="free-memory", fail_above_utilization=0.88, traceback_lines=60)
     )
     hopeless = Llm(sandbox, namespace, "hopeless").apply(engine=simulated(fail="sampler"))
     pinned = Llm(sandbox, namespace, "pinned").apply(

@@ -22,6 +22,7 @@ def install_leader_worker_set(sandbox):
         controller.kill()
 
 
+@pytest.mark.timeout(600)
 def test_one_node_to_two_and_back_without_a_gap(sandbox, namespace, llm, operator, install_leader_worker_set, add_node):  # noqa: F811
     def roles():
         return sorted(pod["metadata"]["labels"]["readyby.dev/role"] for pod in llm.pods() if is_ready(pod))
@@ -51,7 +52,11 @@ def test_one_node_to_two_and_back_without_a_gap(sandbox, namespace, llm, operato
         llm.wait_ready(2)
 
         # The cluster is full, so one group makes way at a time.
-        llm.patch(sizing=None, rollout={"waitForRoomSeconds": 0})
+        before = llm.serving()
+        llm.patch(engine=simulated(chunk_seconds=0.3), rollout={"waitForRoomSeconds": 0})
+        llm.wait(llm.serving, 120, until=lambda pods: len(pods) == 4 and not pods & before)
+        llm.wait_ready(2)
+        llm.patch(sizing=None)
         llm.wait(lambda: not sandbox.api.list("LeaderWorkerSet", namespace), 120)
         llm.wait_ready(2)
         llm.wait(lambda: roles() == ["server", "server"])

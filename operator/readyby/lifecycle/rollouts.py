@@ -73,11 +73,11 @@ class Pacer:
 
     def pace(self, rollout: Rollout, seen: Situation, *, node_is_coming: bool = False) -> Pace:
         replicas = seen.replicas
-        if self._revision not in (None, replicas.revision) or replicas.is_failing or not seen.is_replacing:
+        if self._revision not in (None, replicas.revision) or replicas.is_failing:
             self._in_place, self._waiting_since = False, None
         self._revision = replicas.revision
-        if not seen.is_replacing:
-            self._floor = None
+        if not seen.is_replacing and not self._awaits_last_group(seen):
+            self._in_place, self._waiting_since, self._floor = False, None, None
         if rollout.pinned:
             return _shielded(rollout.pinned, seen)
 
@@ -94,6 +94,12 @@ class Pacer:
             # Replicas that were asked for and never had room are missing already, and must not use up the allowance.
             return Pace(0, max(seen.step, seen.requested - self._floor), keep_serving=self._floor)
         return _shielded(Pace(), seen)
+
+    def _awaits_last_group(self, seen: Situation) -> bool:
+        """Allowed a surge again before then, a LeaderWorkerSet would start a group that takes half of its nodes."""
+        if not self._in_place or self._floor is None or seen.plan.nodes_per_replica == 1:
+            return False
+        return seen.replicas.current_serving < min(seen.requested, self._floor + 1)
 
 
 def _shielded(pace: Pace, seen: Situation) -> Pace:
