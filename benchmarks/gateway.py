@@ -36,8 +36,9 @@ _PAIRS = 2000
 _ADDED_TARGET_MILLISECONDS, _REFUSAL_TARGET_MILLISECONDS = 5, 100
 # The default simulated replica, and the limits of examples/overload/gateway.yaml.
 _CAPACITY_PER_SECOND, _REQUEST = 5, Request(1150, 240)
-_RUNNING, _QUEUED = 32, 4
-_DERIVED_RUNNING = 120  # from that capacity, with no maxNumSeqs
+_RUNNING, _QUEUED = 24, 2
+_WIDE_RUNNING, _DERIVED_RUNNING, _WIDE_QUEUED = 32, 120, 4  # the second follows from that capacity, with no pin
+_USUAL_PER_SECOND, _USUAL_SECONDS = 3, 15
 _BURST_SECONDS = 30
 
 
@@ -128,9 +129,14 @@ async def _added_time(engine: str, gateway: str) -> bool:
     return _percentile(through, 95) - _percentile(direct, 95) < _ADDED_TARGET_MILLISECONDS
 
 
-async def _burst(name: str, url: str) -> list[Result]:
+async def _burst(name: str, url: str, *, from_idle: bool = False) -> list[Result]:
+    """Only the burst's own requests count."""
     async with LoadGenerator(url, _MODEL, max_concurrency=5000, timeout_seconds=600) as load:
-        results = await load.run(arrivals(3 * _CAPACITY_PER_SECOND, _BURST_SECONDS), itertools.repeat(_REQUEST))
+        lead_seconds, requests = 0 if from_idle else _USUAL_SECONDS, itertools.repeat(_REQUEST)
+        usual = asyncio.create_task(load.run(arrivals(_USUAL_PER_SECOND, lead_seconds, seed=1), requests))
+        await asyncio.sleep(lead_seconds)
+        results = await load.run(arrivals(3 * _CAPACITY_PER_SECOND, _BURST_SECONDS), requests)
+        await usual
     answered = [result for result in results if result.ok]
     refusals = _refusal_milliseconds(results)
     print(
@@ -160,16 +166,19 @@ async def _main() -> bool:
     print(f"\nOne replica at three times its capacity for {_BURST_SECONDS} s\n")
     print("| | answered | of those, in time | p99 first token | p99 per token | slowest refusal |\n" + "|---" * 6 + "|")
     with _engine(engine) as url:
-        await _burst("unbounded", url)
-    with _engine(engine, "--max-num-queued-reqs", str(_DERIVED_RUNNING + _QUEUED)) as url:
-        await _burst("bounded, batch not pinned", url)
+        await _burst("unbounded, from idle", url, from_idle=True)
+    with _engine(engine, "--max-num-queued-reqs", str(_DERIVED_RUNNING + _WIDE_QUEUED)) as url:
+        await _burst("bounded, 120 + 4, from idle", url, from_idle=True)
+    wide = ("--max-num-seqs", str(_WIDE_RUNNING), "--max-num-queued-reqs", str(_WIDE_RUNNING + _WIDE_QUEUED))
+    with _engine(engine, *wide) as url:
+        await _burst("bounded, 32 + 4, from idle", url, from_idle=True)
     with _engine(engine, "--max-num-seqs", str(_RUNNING), "--max-num-queued-reqs", str(_RUNNING + _QUEUED)) as url:
-        verdicts.append(_is_protected(await _burst("bounded", url)))
+        verdicts.append(_is_protected(await _burst("bounded, 24 + 2", url)))
         async with _gateway(gateway, engine) as proxy:
-            verdicts.append(_is_protected(await _burst("gateway", proxy.url)))
+            verdicts.append(_is_protected(await _burst("gateway, 24 + 2", proxy.url)))
         with _provider(hosted, network.free_port()) as (overflow, authority):
             async with _gateway(gateway, engine, overflow, authority) as proxy:
-                results = await _burst("overflow", proxy.url)
+                results = await _burst("overflow, 24 + 2", proxy.url)
     return all(verdicts) and _is_protected(results) and all(result.ok for result in results)
 
 

@@ -10,8 +10,8 @@ spec:
   gpu:
     type: H100-80GB
   sizing:
-    maxNumSeqs: 32 # few enough that a full batch of new prompts is read within the slo
-  capacity: {requestsPerSecond: 4, inputTokens: 1150, outputTokens: 240}
+    maxNumSeqs: 24 # few enough that a full batch of new prompts is read within the slo
+  capacity: {requestsPerSecond: 3, inputTokens: 1150, outputTokens: 240}
   scaling:
     minReplicas: 0
     maxReplicas: 6
@@ -21,7 +21,7 @@ spec:
         windows:
           - {name: office, start: "0 8 * * mon-fri", end: "0 20 * * *", requestsPerSecond: 9}
   overload:
-    maxQueuedRequests: 4
+    maxQueuedRequests: 2
     overflow:
       url: https://api.example.com/v1
       tokenSecretRef: {name: assistant-keys, key: provider}
