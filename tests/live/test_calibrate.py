@@ -1,0 +1,54 @@
+"""The tutorial's commands, and a load test that is stopped by hand."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from sandbox.tools import REPOSITORY, tool
+
+
+def test_the_tutorial_leads_from_a_log_to_an_applied_manifest(sandbox, operator, llm, tmp_path):
+    (tmp_path / "examples").symlink_to(REPOSITORY / "examples")
+    kubeconfig = tmp_path / "kubeconfig"
+    kubeconfig.write_text(sandbox.kubeconfig.read_text())
+    sandbox.kubectl("config", "set-context", "--current", "--namespace", llm.namespace, kubeconfig=kubeconfig)
+    path = os.pathsep.join([str(Path(sys.executable).parent), str(tool("kubectl").parent), os.environ["PATH"]])
+    env = sandbox.env(kubeconfig) | {"PATH": path, "MINUTES": "0.5"}
+
+    printed = ""
+    for block in re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs" / "tutorial.md").read_text(), re.DOTALL):
+        if "$URL" in block:
+            env["URL"] = llm.wait_ready().url
+        ran = subprocess.run(["bash", "-euc", block], cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert ran.returncode == 0, block + ran.stderr
+        printed += ran.stdout
+
+    spec = llm.get()["spec"]
+    assert spec["capacity"] == yaml.safe_load((tmp_path / "capacity.yaml").read_text())["spec"]["capacity"]
+    assert spec["capacity"]["measuredOn"].items() <= llm.wait(lambda: llm.status)["plan"].items()
+    assert spec["scaling"]["signals"]["queueDepth"] >= 2
+    assert spec["scaling"]["timetables"][0]["windows"][0]["requestsPerSecond"] >= 3.5
+    assert spec["capacity"]["requestsPerSecond"] < 6  # the engine cannot prefill more of these prompts
+    llm.wait(lambda: llm.status["plan"]["maxModelLen"] == 8192)
+    assert "cost a month" in printed
+    assert "What the proposed timetable is ready for" in (tmp_path / "traffic.html").read_text()
+
+
+def test_ctrl_c_keeps_the_runs_that_were_finished(sandbox, operator, llm, tmp_path):
+    (tmp_path / "prompts.txt").write_text("What is a replica?\nWhy is the sky blue?\n")
+    command = [sys.executable, "-m", "readyby", "calibrate", "--url", llm.apply().wait_ready().url, "-o", "json"]
+    command += ["--prompts", tmp_path / "prompts.txt", "--output-tokens=30", "--step-seconds=8", "--start-rate=2"]
+    with subprocess.Popen(command, env=sandbox.env(), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+        next(line for line in run.stderr if line.rstrip().endswith("kept"))
+        run.send_signal(signal.SIGINT)
+        found = json.loads(run.communicate(timeout=60)[0])
+    assert run.returncode == 0
+    assert found["capacity"]["requestsPerSecond"] >= 2
+    assert found["capacity"]["outputTokens"] == 30
+    assert "interrupted" in found["warnings"][0]
