@@ -8,7 +8,7 @@ from sandbox.api import Object
 from sandbox.container import Container
 from sandbox.programs import Program
 
-# The hook's last argument is its time limit.
+# The hook's third argument is its time limit.
 _WAIT = re.compile(r'python3 -c "\$0" \S+ \d+ (\d+)')
 
 

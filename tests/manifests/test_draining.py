@@ -1,7 +1,9 @@
 """The preStop hooks are run for real, against a server on loopback."""
 
+import os
 import subprocess
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import pairwise
 
@@ -9,22 +11,31 @@ import pytest
 
 from readyby.manifests.children import render
 from readyby.manifests.draining import Drain
+from sandbox.waiting import wait_for
 from tests.builders import record_of, resource_of
 
 IDLE = 'vllm:num_requests_running{engine="0"} 0.0\nvllm:num_requests_waiting{engine="0"} 0.0\n'
 QUEUED = 'vllm:num_requests_running{engine="0"} 0.0\nvllm:num_requests_waiting{engine="0"} 2.0\n'
+DNS = """
+import socket
+def look_up(name):
+    if name not in {!r}:
+        raise socket.gaierror
+    return "127.0.0.1"
+socket.gethostbyname = look_up
+"""
 
 
-def run(hook, port):
-    """Without its first sleep, and with the server's port."""
+def run(hook, port, services=()):
+    """Without its first sleep, with the server's port, and with a DNS that knows only `services`."""
     shell, flag, line, script = hook["preStop"]["exec"]["command"]
     line = line.removeprefix("sleep 5; ").replace(" 8000 ", f" {port} ").partition(" || ")[0]
-    return subprocess.Popen(["env", "LWS_LEADER_ADDRESS=127.0.0.1", shell, flag, line, script])
+    environment = os.environ | {"LWS_LEADER_ADDRESS": "127.0.0.1", "KUBERNETES_SERVICE_HOST": "127.0.0.1"}
+    return subprocess.Popen([shell, flag, f"exec {line}", DNS.format(services) + script], env=environment)
 
 
-def test_a_server_waits_until_it_is_seen_idle_twice():
-    answers = [QUEUED, IDLE, "no metrics", IDLE, IDLE, "never asked for"]
-
+@contextmanager
+def engine(answers):
     class Engine(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
@@ -34,10 +45,26 @@ def test_a_server_waits_until_it_is_seen_idle_twice():
     with HTTPServer(("127.0.0.1", 0), Engine) as server:
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         try:
-            assert run(Drain(100, 100).server_hook(), server.server_port).wait(60) == 0
+            yield server.server_port
         finally:
             server.shutdown()
+
+
+def test_a_server_waits_until_it_is_seen_idle_twice():
+    answers = [QUEUED, IDLE, "no metrics", IDLE, IDLE, "never asked for"]
+    with engine(answers) as port:
+        assert run(Drain(100, 100).server_hook("assistant-engines"), port).wait(60) == 0
     assert answers == ["never asked for"]
+
+
+def test_behind_a_gateway_an_idle_server_outwaits_the_dns_cache():
+    resource, answers = resource_of(), [IDLE] * 100
+    container = render(resource, record_of(resource))[0]["spec"]["template"]["spec"]["containers"][0]
+    with engine(answers) as port, run(container["lifecycle"], port, ["assistant-engines"]) as hook:
+        wait_for(lambda: len(answers) < 97 or hook.poll() is not None)
+        is_waiting = hook.poll() is None
+        hook.kill()
+    assert is_waiting
 
 
 def test_a_worker_waits_for_its_leaders_port_to_close():
@@ -57,5 +84,5 @@ def test_every_release_has_the_whole_drain_inside_its_grace_period(release, idle
     pod = render(resource, record_of(resource))[0]["spec"]["template"]["spec"]
     arguments, hook = pod["containers"][0]["args"], pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
     assert dict(pairwise(arguments)).get("--shutdown-timeout") == shutdown
-    assert hook[2].endswith(f" {idle_wait} || sleep {idle_wait}")
+    assert f" 8000 {idle_wait} " in hook[2] and hook[2].endswith(f" || sleep {idle_wait}")
     assert pod["terminationGracePeriodSeconds"] > 5 + idle_wait + int(shutdown or 0)

@@ -18,9 +18,17 @@ _STRAGGLER_SECONDS = 30  # CoreDNS's usual cache time, for proxies that find pod
 _EXIT_SECONDS = 15
 
 # Both take a host, a port and a time limit. Idle must be seen twice: a request that is being read is not yet counted.
+# A gateway goes on sending to a pod for as long as DNS caches name it, so being idle proves nothing until then. The pod
+# is the same with and without one, and finds out by looking up the gateway's headless Service.
 UNTIL_IDLE = r"""
-import http.client, re, sys, time
-end, quiet = time.time() + int(sys.argv[3]), 0
+import http.client, re, socket, sys, time
+began = time.time()
+end, earliest, quiet = began + int(sys.argv[3]), began, 0
+try:
+    if sys.argv[4:] and socket.gethostbyname(sys.argv[4]):
+        earliest += int(sys.argv[5])
+except OSError:
+    pass
 while time.time() < end:
     engine = http.client.HTTPConnection(sys.argv[1], sys.argv[2], timeout=5)
     try:
@@ -32,7 +40,7 @@ while time.time() < end:
         text = ""
     counts = re.findall(r"(?m)^vllm:num_requests_(?:running|waiting){.*} (\S+)", text)
     quiet = quiet + 1 if counts and not any(map(float, counts)) else 0
-    if quiet == 2:
+    if quiet >= 2 and time.time() >= earliest:
         break
     time.sleep(0.5)
 """
@@ -64,15 +72,16 @@ class Drain:
     def grace_seconds(self) -> int:
         return _WITHDRAW_SECONDS + self.idle_wait_seconds + (self.shutdown_seconds or 0) + _EXIT_SECONDS
 
-    def server_hook(self) -> dict[str, Any]:
-        return _hook(f"sleep {_WITHDRAW_SECONDS}; ", UNTIL_IDLE, "127.0.0.1", self.idle_wait_seconds)
+    def server_hook(self, headless_service: str) -> dict[str, Any]:
+        in_a_cluster = f" ${{KUBERNETES_SERVICE_HOST:+{headless_service} {_STRAGGLER_SECONDS}}}"
+        return _hook(f"sleep {_WITHDRAW_SECONDS}; ", UNTIL_IDLE, "127.0.0.1", self.idle_wait_seconds, in_a_cluster)
 
     def worker_hook(self) -> dict[str, Any]:
         """A worker computes part of every token, so it must outlive its leader's requests."""
         return _hook("", UNTIL_CLOSED, '"$LWS_LEADER_ADDRESS"', self.grace_seconds - _EXIT_SECONDS)
 
 
-def _hook(first: str, script: str, host: str, seconds: int) -> dict[str, Any]:
+def _hook(first: str, script: str, host: str, seconds: int, more_arguments: str = "") -> dict[str, Any]:
     """If the script cannot run, the whole time is waited out."""
-    line = f'{first}python3 -c "$0" {host} {names.PORT} {seconds} || sleep {seconds}'
+    line = f'{first}python3 -c "$0" {host} {names.PORT} {seconds}{more_arguments} || sleep {seconds}'
     return {"preStop": {"exec": {"command": ["sh", "-c", line, script.lstrip()]}}}

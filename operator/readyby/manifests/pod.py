@@ -10,6 +10,7 @@ from readyby.api.record import PlanRecord, digest
 from readyby.api.resource import LLMDeployment, Spec
 from readyby.manifests.arguments import serve_arguments
 from readyby.manifests.draining import Drain
+from readyby.manifests.gateway import engines_name
 from readyby.manifests.groups import leader_and_worker
 from readyby.manifests.labels import labels, selector
 from readyby.manifests.template_merge import merged
@@ -46,7 +47,7 @@ def pod_templates(resource: LLMDeployment, model: ModelSpec, record: PlanRecord)
 def _pod_spec(resource: LLMDeployment, model: ModelSpec, record: PlanRecord) -> dict[str, Any]:
     spec, placement, defaults = resource.spec, record.placement, record.pod_defaults
     pod = {
-        "containers": [_container(spec, model, record)],
+        "containers": [_container(resource, model, record)],
         "volumes": list({volume["name"]: volume for volume, _ in _volumes(spec, model, placement)}.values()),
         **_node_binding(placement),
         "tolerations": [
@@ -96,8 +97,8 @@ def _node_binding(placement: Placement) -> dict[str, Any]:
     return binding
 
 
-def _container(spec: Spec, model: ModelSpec, record: PlanRecord) -> dict[str, Any]:
-    placement = record.placement
+def _container(resource: LLMDeployment, model: ModelSpec, record: PlanRecord) -> dict[str, Any]:
+    spec, placement = resource.spec, record.placement
     gpus = {placement.resource_name: str(record.plan.gpus_per_replica // record.plan.nodes_per_replica)}
     return {
         "name": names.CONTAINER_NAME,
@@ -115,7 +116,7 @@ def _container(spec: Spec, model: ModelSpec, record: PlanRecord) -> dict[str, An
         "startupProbe": _probe(_STARTUP_PROBE_SECONDS, math.ceil(placement.startup_seconds / _STARTUP_PROBE_SECONDS)),
         "readinessProbe": _probe(5, 3),
         "livenessProbe": _probe(10, 6),
-        "lifecycle": Drain.of(spec, record).server_hook(),
+        "lifecycle": Drain.of(spec, record).server_hook(engines_name(resource)),
         "terminationMessagePolicy": "FallbackToLogsOnError",  # so that status can quote vLLM
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
