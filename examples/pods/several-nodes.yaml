@@ -9,7 +9,6 @@ spec:
     extraArgs: [--reasoning-parser, deepseek_r1]
     env:
       - {name: NCCL_IB_HCA, value: mlx5}
-      - {name: VLLM_ENGINE_READY_TIMEOUT_S, value: "3600"}  # vLLM's own limit on loading is 600
   podTemplate:
     spec:
       # RDMA locks memory, and an added capability takes effect only for root. This needs the privileged profile.

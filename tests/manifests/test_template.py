@@ -133,7 +133,7 @@ def test_only_an_image_known_to_have_a_user_runs_as_one(image, is_restricted):
 def test_the_caches_have_fixed_paths_and_one_claim_is_one_volume():
     merged = pod(engine={"cacheClaimName": "shared"}, model=SMALL["model"] | {"claimName": "shared"})
     engine = merged["containers"][0]
-    assert {each["name"]: each["value"] for each in engine["env"]} == {
+    assert {each["name"]: each["value"] for each in engine["env"][1:]} == {
         "HF_HOME": "/cache/huggingface",
         "VLLM_CACHE_ROOT": "/cache/vllm",
     }
@@ -143,3 +143,9 @@ def test_the_caches_have_fixed_paths_and_one_claim_is_one_volume():
         {"name": "cache", "mountPath": "/models", "readOnly": True},
     ]
     assert merged["securityContext"]["fsGroup"] == merged["securityContext"]["runAsUser"]
+
+
+def test_vllm_waits_for_a_start_as_long_as_the_startup_probe_does():
+    engine = pod()["containers"][0]
+    seconds = engine["startupProbe"]["periodSeconds"] * engine["startupProbe"]["failureThreshold"]
+    assert seconds > 600 and {"name": "VLLM_ENGINE_READY_TIMEOUT_S", "value": str(seconds)} in engine["env"]

@@ -105,7 +105,7 @@ def _container(resource: LLMDeployment, model: ModelSpec, record: PlanRecord) ->
         "image": record.image,
         "command": ["vllm", "serve"],  # the image's entrypoint differs between releases
         "args": serve_arguments(spec, model, record),
-        "env": _environment(spec, model),
+        "env": _environment(spec, model, placement),
         "ports": [{"name": names.PORT_NAME, "containerPort": names.PORT, "protocol": "TCP"}],
         "resources": {
             "requests": {"cpu": f"{placement.cpu_millicores}m", "memory": f"{placement.memory_mib}Mi", **gpus},
@@ -131,8 +131,9 @@ def _probe(period_seconds: int, failures: int) -> dict[str, Any]:
     }
 
 
-def _environment(spec: Spec, model: ModelSpec) -> list[dict[str, Any]]:
-    ours: list[dict[str, Any]] = []
+def _environment(spec: Spec, model: ModelSpec, placement: Placement) -> list[dict[str, Any]]:
+    # By itself vLLM gives up on a loading engine after 600 s, which would undo the startup probe's patience.
+    ours: list[dict[str, Any]] = [{"name": "VLLM_ENGINE_READY_TIMEOUT_S", "value": str(placement.startup_seconds)}]
     if model.token_secret_ref:
         ours.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": model.token_secret_ref.to_wire()}})
     if spec.engine.cache_claim_name:
