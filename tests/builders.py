@@ -31,8 +31,10 @@ def stamp(seconds):
     return f"{NOW + timedelta(seconds=seconds):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def pod_of(name="pod", *, ready_at=None, revision="new", node="gpu-1", container=None, conditions=(), **spec):
-    """Created at NOW; `ready_at` is in seconds after it."""
+def pod_of(
+    name="pod", *, ready_at=None, revision="new", node="gpu-1", container=None, conditions=(), ended=None, **spec
+):
+    """Created at NOW; `ready_at` is in seconds after it. `ended` holds a failed pod's reason and message."""
     is_ready = ready_at is not None
     ready = [{"type": "Ready", "status": "True", "lastTransitionTime": stamp(ready_at)}] if is_ready else []
     status = {"name": "vllm", "image": "vllm:1", "started": is_ready, "ready": is_ready, "restartCount": 0}
@@ -51,6 +53,7 @@ def pod_of(name="pod", *, ready_at=None, revision="new", node="gpu-1", container
             "status": {
                 "conditions": [*ready, *conditions],
                 "containerStatuses": [status | (container or {})] if node else [],
+                **({"phase": "Failed"} | ended if ended else {}),
             },
         }
     )

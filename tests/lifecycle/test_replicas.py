@@ -1,6 +1,6 @@
 from datetime import timedelta
 
-from readyby.lifecycle.replicas import Replicas, StartTimer
+from readyby.lifecycle.replicas import FailureMemory, Replicas, StartTimer
 from tests.builders import NOW, died, pod_of
 
 
@@ -37,3 +37,11 @@ def test_only_healthy_pods_on_a_node_are_supply_and_old_ones_are_not_current():
     replicas = Replicas(pods, "new")
     assert (len(replicas.serving), replicas.current_serving, replicas.outdated, replicas.starting) == (1, 0, 1, 1)
     assert replicas.trouble.message.startswith("pod crashing: ")
+
+
+def test_a_download_that_fills_the_nodes_disk_is_reported_until_it_is_old_news():
+    ended = {"reason": "Evicted", "message": "The node was low on resource: ephemeral-storage. "}
+    replicas = Replicas((pod_of("evicted", ended=ended), pod_of("successor")), "new")
+    failure = FailureMemory().recall(replicas, NOW + timedelta(minutes=5))
+    assert "low on resource: ephemeral-storage" in failure.message and "cacheClaimName" in failure.message
+    assert FailureMemory().recall(replicas, NOW + timedelta(days=1)) is None

@@ -59,6 +59,7 @@ class Pod:
     scheduled_at: datetime | None = None
     running_at: datetime | None = None  # None once its engine has been restarted
     unready_workers: int = 0
+    evicted_at: datetime | None = None  # by its kubelet, for want of disk or memory
 
     @property
     def serving(self) -> bool:
@@ -101,6 +102,8 @@ class Pod:
         scheduling, cost = conditions.get("PodScheduled", {}), annotations.get(names.DELETION_COST_ANNOTATION, "")
         engine: dict[str, Any] = next((each for each in containers if each["name"] == names.CONTAINER_NAME), {})
         running = {} if engine.get("restartCount") else engine.get("state", {}).get("running", {})
+        eviction = _eviction(status)
+        evicted_at = conditions.get("DisruptionTarget", {}).get("lastTransitionTime") or created_at
         return cls(
             name=metadata["name"],
             uid=metadata["uid"],
@@ -113,7 +116,7 @@ class Pod:
             scheduled=bool(spec.get("nodeName")),
             ready_at=datetime.fromisoformat(ready.get("lastTransitionTime") or created_at) if is_ready else None,
             has_started=any(container.get("restartCount") for container in containers) or _all_started(status),
-            trouble=None if is_ready else _trouble(spec, conditions, containers, memory_failure),
+            trouble=None if is_ready else eviction or _trouble(spec, conditions, containers, memory_failure),
             memory_failure=memory_failure,
             crash=next(filter(None, map(_crash, containers)), None),
             node=spec.get("nodeName"),
@@ -128,6 +131,7 @@ class Pod:
             mounting=not ended and conditions.get("PodReadyToStartContainers", {}).get("status") == "False",
             scheduled_at=_moment(scheduling.get("lastTransitionTime")),
             running_at=_moment(running.get("startedAt")),
+            evicted_at=_moment(evicted_at) if eviction else None,
         )
 
 
@@ -185,6 +189,14 @@ def _trouble(
         if (death := _death(container)) and not container.get("started") and not container.get("ready"):
             return _crashed(container["name"], death.get("exitCode"), death.get("message", ""), memory_failure)
     return None
+
+
+def _eviction(status: dict[str, Any]) -> Finding | None:
+    if status.get("reason") != "Evicted":
+        return None
+    words = str(status.get("message", "")).strip()
+    cure = " Weights go to the node's disk: set spec.engine.cacheClaimName, or use larger disks."
+    return Finding(Reason.CANNOT_START, f"its node evicted it: {_shortened(words)}{cure * ('ephemeral' in words)}")
 
 
 def _cannot_start(container: dict[str, Any], waiting: dict[str, Any]) -> str:

@@ -72,6 +72,8 @@ class FailureMemory:
         for pod in replicas.pods:
             # A pod that is stopped while it starts also ends with an error.
             is_own_fault = not pod.leaving or bool(pod.crash and (pod.crash.run or pod.crash.is_previous))
+            if pod.evicted_at:  # such a pod is left lying for weeks
+                is_own_fault = now - pod.evicted_at < _REMEMBER_FAILURE
             if pod.revision == replicas.revision and pod.trouble and not pod.trouble.passing and is_own_fault:
                 self._last = (pod.revision, now, Finding(pod.trouble.reason, f"pod {pod.name}: {pod.trouble.message}"))
                 break
