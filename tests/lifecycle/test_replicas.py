@@ -45,3 +45,8 @@ def test_a_download_that_fills_the_nodes_disk_is_reported_until_it_is_old_news()
     failure = FailureMemory().recall(replicas, NOW + timedelta(minutes=5))
     assert "low on resource: ephemeral-storage" in failure.message and "cacheClaimName" in failure.message
     assert FailureMemory().recall(replicas, NOW + timedelta(days=1)) is None
+
+
+def test_a_pod_with_our_labels_alone_is_no_endless_rollout():
+    replicas = Replicas((pod_of(ready_at=5, revision=None, node=None),), "new")
+    assert (replicas.current_serving, replicas.outdated) == (1, 0)

@@ -32,7 +32,9 @@ class Replicas:
         return [pod for pod in self.pods if not pod.leaving and not self._is_current(pod)]
 
     def _is_current(self, pod: Pod) -> bool:
-        return self.revision is None or (self.revision, self.restarted_at) == (pod.revision, pod.restarted_at)
+        if self.revision is None or pod.revision is None:  # no rollout replaces a pod that is from no template of ours
+            return True
+        return (self.revision, self.restarted_at) == (pod.revision, pod.restarted_at)
 
     @property
     def is_failing(self) -> bool:
