@@ -69,6 +69,8 @@ class RenderedWorkload:
             wanted, refusal = None, Finding.of(error)
         rendering = wanted if isinstance(wanted, _Rendering) else self._applied
         problem = await self._converge(rendering) if rendering and not resource.spec.suspend else None
+        if rendering is None and not resource.spec.suspend:
+            await self._go_on_handing_over(resource)
 
         live = self._workloads().get(self._ref) if self._ref else None
         replicas = self._replicas(resource, revision_of(live.body) if live else None, self._ref)
@@ -121,6 +123,13 @@ class RenderedWorkload:
                         self._context.client, ref.namespace, workloads[ref], replicas
                     )
         return problem
+
+    async def _go_on_handing_over(self, resource: LLMDeployment) -> None:
+        """After a restart, a bad edit leaves nothing to render, and only the handover passes the count on to pods."""
+        ref, workloads = self._ref, self._workloads()
+        if ref and (live := workloads.get(ref)) and handover.is_handing_over(live) and not live.is_being_deleted:
+            serving = self._replicas(resource, revision_of(live.body), ref).current_serving
+            await handover.hand_over(self._context, self._children, workloads, ref, live.pace, serving)
 
     async def _scale(self, count: int, in_flight: Mapping[str, float]) -> int:
         ref, applied, client = self._ref, self._applied, self._context.client

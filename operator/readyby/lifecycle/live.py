@@ -6,6 +6,7 @@ from typing import Any
 from readyby.api import names
 from readyby.api.finding import Finding
 from readyby.api.reasons import Reason
+from readyby.api.rollout import Pace
 from readyby.lifecycle import field_managers
 
 
@@ -51,6 +52,15 @@ class Live:
     @property
     def own_replicas(self) -> int:
         return int(self.body["spec"].get("replicas", 1))
+
+    @property
+    def pace(self) -> Pace:
+        """The limits that were last applied to a workload of ours."""
+        spec = self.body["spec"]
+        limits = spec.get("strategy", {}).get("rollingUpdate")
+        limits = limits or spec.get("rolloutStrategy", {}).get("rollingUpdateConfiguration", {})
+        surge, unavailable = limits.get("maxSurge"), limits.get("maxUnavailable")
+        return Pace(surge, unavailable) if isinstance(surge, int) and isinstance(unavailable, int) else Pace()
 
     @property
     def is_updating(self) -> bool:
