@@ -136,6 +136,18 @@ def test_every_doubt_is_a_warning(calibrate, results, slo, rate, warning):
     assert warning in ran.warnings
 
 
+def test_guidellms_requests_are_judged_one_by_one_within_the_measured_time(calibrate):
+    def request(start, ttft, end=None):
+        times = {"request_start_time": start, "request_end_time": end or start + 5, "request_latency": 5}
+        return times | {"time_to_first_token_ms": ttft, "inter_token_latency_ms": 50, "output_tokens": 101}
+
+    report = guidellm([{"type_": "poisson", "rate": 1}, 50, 101, 2])
+    warming_up, still_waiting, just_sent = request(1, 9000), request(190, None, 200), request(199, None, 200)
+    requests = {"successful": [warming_up, *[request(150, 400)] * 99], "incomplete": [still_waiting, just_sent]}
+    report["benchmarks"][0] |= {"start_time": 100, "end_time": 200, "requests": requests}
+    assert calibrate(report).json["runs"][0]["goodputPercent"] == 99
+
+
 def test_when_no_rate_passes_it_exits_1_with_the_figures(calibrate):
     ran = calibrate(bench(1, ttft=3000), bench(2, ttft=9000))
     assert (ran.status, ran.rate) == (1, None)

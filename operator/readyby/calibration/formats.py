@@ -159,8 +159,17 @@ def _guidellm_run(benchmark: Mapping[str, Any], slo: Slo, source: str) -> Run:
         rate = min(_number(strategy, "rate"), sum(totals.values()) / seconds)
     elif kind not in ("synchronous", "concurrent", "throughput"):
         raise InputError(f"uses the strategy {kind!r}, which holds no one rate: use poisson, constant or sweep")
-    listed = benchmark.get("requests") or {}
-    is_whole = all(len(listed.get(kind) or ()) == count for kind, count in totals.items())
+    # The lists also hold requests from outside the measured time, and may be only a sample.
+    since, until = benchmark.get("start_time", 0), benchmark.get("end_time", math.inf)
+    listed = {
+        kind: [
+            request
+            for request in (benchmark.get("requests") or {}).get(kind) or ()
+            if (request["request_start_time"] or 0) <= until and (request["request_end_time"] or 0) >= since
+        ]
+        for kind in totals
+    }
+    is_whole = all(len(listed[kind]) >= count for kind, count in totals.items())
     results = list(_guidellm_results(listed, slo)) if is_whole else []
     return Run(
         offered_rate=rate,
