@@ -2,6 +2,9 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Live tests mostly wait, so more workers than cores pay. Each has a sandbox of its own.
+WORKERS ?= 4
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 
 .DEFAULT_GOAL := help
 .PHONY: help install tools demo sandbox test lint test-unit test-live generate format lock clean
@@ -28,7 +31,7 @@ sandbox: tools ## Run that cluster and the operator until Ctrl-C, for your own k
 	@exec $(BIN)/python -m sandbox
 
 test: lint tools ## Run every check and test that CI runs
-	$(BIN)/pytest tests
+	$(PYTEST) tests
 
 lint: install ## Check style, types, import layers and generated files
 	$(BIN)/ruff check .
@@ -41,7 +44,7 @@ test-unit: install ## Run the tests that need no cluster
 	$(BIN)/pytest tests --ignore tests/live
 
 test-live: tools ## Run the tests against the sandbox
-	$(BIN)/pytest tests/live
+	$(PYTEST) tests/live
 
 generate: install ## Rewrite the generated files
 	$(BIN)/python -m hack.generate

@@ -231,7 +231,7 @@ def test_each_assumption_is_a_warning(read, content, warning):
         ("t_s,rps\n0,1\n60,1\n60,2\n", "two rows have the time 60 s"),
         ("t_s,rps\n0,1\n60,1\n120,1\n220,2\n", "evenly spaced"),
         ("t_s,rps\n0,1\n", "needs two rows"),
-        (gzip.compress(log().encode())[:3000], "cut short"),
+        (gzip.compress(log().encode(), mtime=0)[:3000], "cut short"),
         (b"PK\x03\x04....", "Excel"),
     ],
     ids=lambda value: str(value)[:24],
