@@ -10,10 +10,10 @@ from readyby.api.rollout import Pace, Rollout
 from readyby.controller.claims import Claims
 from readyby.controller.context import Context
 from readyby.controller.postmortem import Postmortems
-from readyby.controller.replacing import NodeNews
+from readyby.controller.replacing import GroupRefusals, NodeNews
 from readyby.lifecycle import rollouts
 from readyby.lifecycle.disruption import written_off_pods
-from readyby.lifecycle.groups import as_replicas
+from readyby.lifecycle.groups import as_replicas, missing_pods
 from readyby.lifecycle.live import Live
 from readyby.lifecycle.pods import Pod
 from readyby.lifecycle.replicas import FailureMemory, Replicas
@@ -26,6 +26,7 @@ class Pacing:
         self._postmortems = Postmortems(context.client)
         self._claims = Claims(context.client)
         self._node_news = NodeNews(context.client)
+        self.group_refusals = GroupRefusals(context.client)
         self._failures = FailureMemory()
         self._pacer: rollouts.Pacer | None = None
         self.warnings: tuple[str, ...] = ()
@@ -58,7 +59,11 @@ class Pacing:
         handing_over: bool,
     ) -> Pace:
         await self._claims.look(resource)
-        refusal = live.refusal if live else None
+        missing: set[str] = set()
+        if live and record.plan.nodes_per_replica > 1:
+            missing = missing_pods(live, self.pods(resource), replacing=bool(replicas.old) and not handing_over)
+        await self.group_refusals.look(resource.metadata.namespace or "", missing)
+        refusal = self.group_refusals.found or (live.refusal if live else None)
         seen = rollouts.Situation(
             replicas,
             requested,

@@ -88,6 +88,7 @@ class RenderedWorkload:
             better_plan=self._better_plan(resource) if is_planned else None,
             gateways=self.gateway.pods(resource),
             gateway_trouble=self.gateway.trouble(self._applied.resource) if self._applied else None,
+            group_refusal=self._pacing.group_refusals.found,
             is_new=not existed and not replicas.serving,
             warnings=(*(pod_warnings(self._applied.objects[0]) if self._applied else ()), *self._pacing.warnings),
             scale=self._scale,

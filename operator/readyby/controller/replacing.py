@@ -3,12 +3,15 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing, suppress
+from datetime import UTC, datetime
 
 from readyby.api import names
+from readyby.api.finding import Finding
 from readyby.cluster import kinds
-from readyby.cluster.client import ApiError, Client
+from readyby.cluster.client import ApiError, Client, Object
 from readyby.cluster.kinds import Ref
 from readyby.lifecycle.disruption import deletion_costs
+from readyby.lifecycle.groups import refusal_in
 from readyby.lifecycle.live import Live
 from readyby.lifecycle.pods import Pod
 from readyby.lifecycle.replicas import Replicas
@@ -30,12 +33,37 @@ class NodeNews:
         pod = min(waiting, key=lambda pod: (pod.created_at, pod.name), default=None)
         if pod and pod.uid != self._promised and time.monotonic() - self._asked_at > _ASK_EVERY_SECONDS:
             self._asked_at = time.monotonic()
-            selectors = {"fieldSelector": f"involvedObject.uid={pod.uid}"}
-            with suppress(ApiError):
-                async with aclosing(self._client.pages(kinds.EVENT, namespace, selectors)) as pages:
-                    if any(event.get("reason") in _NODE_IS_COMING for event in (await anext(pages))["items"]):
-                        self._promised = pod.uid
+            events = await _events(self._client, namespace, f"involvedObject.uid={pod.uid}")
+            if any(event.get("reason") in _NODE_IS_COMING for event in events):
+                self._promised = pod.uid
         return pod is not None and pod.uid == self._promised
+
+
+class GroupRefusals:
+    """Why a LeaderWorkerSet's pods are not created. Unlike a Deployment it has no condition for that, only events."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._ask_at: float | None = None
+        self.found: Finding | None = None
+
+    async def look(self, namespace: str, missing: set[str]) -> None:
+        if not missing:
+            self._ask_at = self.found = None
+        elif self._ask_at is None:  # pods are missing for a moment after every scale-up
+            self._ask_at = time.monotonic() + _ASK_EVERY_SECONDS
+        elif time.monotonic() >= self._ask_at:
+            self._ask_at = time.monotonic() + _ASK_EVERY_SECONDS
+            events = await _events(self._client, namespace, "involvedObject.kind=StatefulSet,reason=FailedCreate")
+            self.found = refusal_in(events, missing, datetime.now(UTC))
+
+
+async def _events(client: Client, namespace: str, fields: str) -> list[Object]:
+    events: list[Object] = []
+    with suppress(ApiError):
+        async with aclosing(client.pages(kinds.EVENT, namespace, {"fieldSelector": fields})) as pages:
+            events = (await anext(pages))["items"]
+    return events
 
 
 async def mark_least_busy(

@@ -27,6 +27,7 @@ class Workload:
     better_plan: str | None = None
     gateways: tuple[Pod, ...] = ()
     gateway_trouble: Finding | None = None
+    group_refusal: Finding | None = None
     is_new: bool = False  # created in this very pass
     warnings: tuple[str, ...] = ()
     # In place of a plain write to /scale: takes the count and each pod's requests, and returns the new resourceVersion.
@@ -50,5 +51,5 @@ class Workload:
     @property
     def trouble(self) -> Finding | None:
         """Why not all the replicas that were asked for are on their way."""
-        findings = [self.replicas.trouble, self.live.refusal if self.live else None]
+        findings = [self.replicas.trouble, self.live.refusal if self.live else None, self.group_refusal]
         return min(filter(None, findings), key=lambda finding: finding.passing, default=None)

@@ -3,10 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
 
 from readyby.api import names
 from readyby.api.finding import Finding
+from readyby.lifecycle.live import Live, pods_refused
 from readyby.lifecycle.pods import Pod
+
+# A StatefulSet tries again at least every 1,000 s.
+_REFUSAL_STANDS_FOR = timedelta(minutes=20)
 
 
 def as_replicas(pods: Sequence[Pod]) -> tuple[Pod, ...]:
@@ -46,3 +52,22 @@ def _trouble(leader: Pod, members: Iterable[Pod], placed: int) -> Finding | None
     if placed and not pod.scheduled:
         message = f"its group is half scheduled, with {placed} of its pods holding idle GPUs; {message}"
     return replace(worst, message=message)
+
+
+def missing_pods(groups: Live, pods: Iterable[Pod], *, replacing: bool) -> set[str]:
+    """The names of the pods that a LeaderWorkerSet should have, and has not."""
+    count = groups.own_replicas + (min(groups.pace.max_surge, groups.own_replicas) if replacing else 0)
+    leaders = [f"{groups.body['metadata']['name']}-{index}" for index in range(count)]
+    size = groups.body["spec"]["leaderWorkerTemplate"].get("size", 1)
+    workers = (f"{leader}-{rank}" for leader in leaders for rank in range(1, size))
+    return {*leaders, *workers} - {pod.name for pod in pods}
+
+
+def refusal_in(events: Iterable[dict[str, Any]], missing: set[str], now: datetime) -> Finding | None:
+    """From the FailedCreate events of StatefulSets, which say "create Pod NAME in StatefulSet ..."."""
+    found = [
+        (datetime.fromisoformat(event["lastTimestamp"]), event["message"])
+        for event in events
+        if event.get("lastTimestamp") and missing.intersection(event.get("message", "").split()[2:3])
+    ]
+    return pods_refused(max(found)[1]) if found and now - max(found)[0] < _REFUSAL_STANDS_FOR else None

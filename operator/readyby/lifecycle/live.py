@@ -1,5 +1,6 @@
 """What matters about a child or a target, as it is in the cluster."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,12 +87,14 @@ class Live:
     def refusal(self) -> Finding | None:
         """Why its pods cannot even be created: a quota, an admission policy."""
         failure = self._condition("ReplicaFailure")
-        if failure.get("status") != "True":
-            return None
-        # Without the pod's name, which is new on every try.
-        words = failure.get("message", "").split(" is forbidden: ", 1)[-1]
-        return Finding(Reason.PODS_REFUSED, f"the API server refuses its pods: {words}")
+        return pods_refused(failure.get("message", "")) if failure.get("status") == "True" else None
 
     def _condition(self, kind: str) -> dict[str, Any]:
         conditions = self.body.get("status", {}).get("conditions") or ()
         return next((condition for condition in conditions if condition["type"] == kind), {})
+
+
+def pods_refused(controllers_words: str) -> Finding:
+    """Without the pod's name, which is new on every try."""
+    words = re.split(r" is (?:forbidden|invalid): ", controllers_words, maxsplit=1)[-1]
+    return Finding(Reason.PODS_REFUSED, f"the API server refuses its pods: {words}")
