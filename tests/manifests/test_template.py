@@ -149,3 +149,8 @@ def test_vllm_waits_for_a_start_as_long_as_the_startup_probe_does():
     engine = pod()["containers"][0]
     seconds = engine["startupProbe"]["periodSeconds"] * engine["startupProbe"]["failureThreshold"]
     assert seconds > 600 and {"name": "VLLM_ENGINE_READY_TIMEOUT_S", "value": str(seconds)} in engine["env"]
+
+
+def test_the_spread_over_nodes_can_be_dropped():
+    dropped = {"topologySpreadConstraints": [{"topologyKey": "kubernetes.io/hostname", "$patch": "delete"}]}
+    assert pod()["topologySpreadConstraints"] and not pod(podTemplate={"spec": dropped})["topologySpreadConstraints"]
