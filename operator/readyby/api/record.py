@@ -6,7 +6,7 @@ pod in every release, which is why an upgrade restarts nothing. Later releases m
 
 import hashlib
 import json
-from typing import Any
+from typing import Any, Self
 
 from pydantic import ValidationError
 
@@ -19,6 +19,21 @@ RENDERER_VERSION = 1
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class Record(ApiModel):
+    """What is kept in an annotation."""
+
+    def to_annotation(self) -> str:
+        return json.dumps(self.to_wire(), separators=(",", ":"))
+
+    @classmethod
+    def from_annotation(cls, annotation: str | None) -> Self | None:
+        """Fields that a later release added are skipped, so that a rollback keeps the plan."""
+        try:
+            return cls.model_validate_json(annotation, extra="ignore") if annotation else None
+        except ValidationError:
+            return None
 
 
 class PodDefaults(ApiModel):
@@ -37,7 +52,7 @@ class Recommendation(ApiModel):
     placement: Placement
 
 
-class PlanRecord(ApiModel):
+class PlanRecord(Record):
     version: int = 1
     renderer: int = RENDERER_VERSION
     inputs_hash: str
@@ -56,14 +71,3 @@ class PlanRecord(ApiModel):
     corrections: tuple[str, ...] = ()
     recommendation: Recommendation | None = None
     served_revision: str | None = None  # the latest pod template that has been Ready
-
-    def to_annotation(self) -> str:
-        return json.dumps(self.to_wire(), separators=(",", ":"))
-
-    @classmethod
-    def from_annotation(cls, annotation: str | None) -> "PlanRecord | None":
-        """Fields that a later release added are skipped, so that a rollback keeps the plan."""
-        try:
-            return cls.model_validate_json(annotation, extra="ignore") if annotation else None
-        except ValidationError:
-            return None

@@ -32,7 +32,7 @@ class Doubts:
     def are_pods_known(self, workload: Workload, *, is_behind_our_write: bool) -> bool:
         """The requests to a pod that the watch has not shown are missing from the demand."""
         assert workload.ref and workload.live
-        ready = workload.live.body.get("status", {}).get("readyReplicas", 0)
+        ready = workload.live.ready_replicas
         known = sum(pod.serving or pod.leaving for pod in workload.replicas.pods)
         if self._context.cache.is_current(workload.ref.namespace) and known >= ready and not is_behind_our_write:
             self._behind_since = None

@@ -7,14 +7,11 @@ operator needs no right to write ConfigMaps.
 import math
 from typing import Any
 
-from pydantic import ValidationError
-
 from readyby.api import names
-from readyby.api.base import ApiModel
 from readyby.api.errors import SpecError
 from readyby.api.overload import Gateway
 from readyby.api.reasons import Reason
-from readyby.api.record import PlanRecord, digest
+from readyby.api.record import PlanRecord, Record, digest
 from readyby.api.resource import LLMDeployment
 from readyby.manifests.admission import Admission
 from readyby.manifests.gateway_config import CA_FOLDER, NAMESPACE_VARIABLE, TOKEN_VARIABLE, GatewayConfig
@@ -33,20 +30,13 @@ _FEWEST_SLOTS = 128
 Object = dict[str, Any]
 
 
-class GatewayRecord(ApiModel):
+class GatewayRecord(Record):
     """What shapes a gateway pod besides the spec. It is kept on its Deployment, so that an upgrade restarts nothing."""
 
     version: int = 1
     default_image: str = DEFAULT_IMAGE
     replan: str | None = None
     warm_up_seconds: int
-
-    @classmethod
-    def from_annotation(cls, annotation: str | None) -> "GatewayRecord | None":
-        try:
-            return cls.model_validate_json(annotation, extra="ignore") if annotation else None
-        except ValidationError:
-            return None
 
 
 def gateway_name(resource: LLMDeployment) -> str:
@@ -183,7 +173,7 @@ def _deployment(
     if secrets := plan.pod_defaults.image_pull_secrets:
         pod["imagePullSecrets"] = [{"name": name} for name in secrets]
     metadata = child_metadata(resource, gateway_name(resource), names.GATEWAY_ROLE)
-    metadata["annotations"][names.GATEWAY_ANNOTATION] = record.model_dump_json(by_alias=True, exclude_none=True)
+    metadata["annotations"][names.GATEWAY_ANNOTATION] = record.to_annotation()
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
