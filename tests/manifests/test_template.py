@@ -153,4 +153,4 @@ def test_vllm_waits_for_a_start_as_long_as_the_startup_probe_does():
 
 def test_the_spread_over_nodes_can_be_dropped():
     dropped = {"topologySpreadConstraints": [{"topologyKey": "kubernetes.io/hostname", "$patch": "delete"}]}
-    assert pod()["topologySpreadConstraints"] and not pod(podTemplate={"spec": dropped})["topologySpreadConstraints"]
+    assert pod()["topologySpreadConstraints"] and not pod({"spec": dropped})["topologySpreadConstraints"]
