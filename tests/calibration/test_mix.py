@@ -31,7 +31,7 @@ def test_chats_are_marked_in_their_first_message(tmp_path):
 
 
 def test_prompts_come_as_json_lines_or_as_lines(tmp_path):
-    assert prompts_in(tmp_path, '\ufeff{"prompt": "a", "output_tokens": 7}\n\n') == [Request(0, 7, "a")]
+    assert prompts_in(tmp_path, '\ufeff{"prompt": "a", "output_tokens": 7.0}\n\n') == [Request(0, 7, "a")]
     assert prompts_in(tmp_path, "a\r\nb", "prompts.txt") == [Request(0, 100, text, True) for text in "ab"]
 
 

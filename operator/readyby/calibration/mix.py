@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import random
+import re
 import secrets
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -108,9 +109,9 @@ def _request(number: int, line: str, longest_answer: int) -> Request:
     if not isinstance(prompt, str) and not (isinstance(prompt, list) and all(map(_is_message, prompt))):
         raise InputError(f"line {number:,}: the prompt should be text, or messages with a role and content")
     key = next((key for key in _LENGTH_KEYS if row.get(key) is not None), None)
-    if key and (type(row[key]) is not int or row[key] < 1):
+    if key and not re.fullmatch(r"[1-9]\d{0,7}(\.0*)?", str(row[key])):
         raise InputError(f"line {number:,}: {key} should be a whole number above 0")
-    length = row[key] if key else longest_answer
+    length = int(float(row[key])) if key else longest_answer
     return Request(0, length, prompt if isinstance(prompt, str) else tuple(prompt), key != "output_tokens")
 
 
