@@ -163,3 +163,17 @@ def test_any_odd_value_gives_a_plan_or_a_sentence(base, key, value):
     else:
         assert plan.weights_gib > 0
         assert plan.max_concurrency >= 1
+
+
+def test_leaving_gemmas_dense_block_wide_does_not_leave_its_experts_wide():
+    experts = {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 2, "moe_intermediate_size": 704}
+    declared = {"quant_algo": "NVFP4", "ignore": ["model.language_model.layers.0.mlp*"]}
+    shape = read_shape(LLAMA | experts | {"model_type": "gemma4_text", "quantization_config": declared})
+    stored = {tensor.name: tensor.format for tensor in shape.layers[0].tensors}
+    assert (stored["mlp.up_proj"], stored["experts.0.up_proj"].kind) == (None, "nvfp4")
+
+
+def test_a_quantized_name_on_an_unquantized_config_is_warned_of_and_never_sized_from():
+    named = sized("acme/Llama-8B-NVFP4", config=LLAMA)
+    assert warned(named, "The name says NVFP4") and named.plan == sized().plan
+    assert not sized("acme/Llama-8B-NVFP4", config=LLAMA, model={"quantization": "fp8"}).warnings

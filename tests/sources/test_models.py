@@ -166,3 +166,18 @@ def test_no_name_leaves_the_folder_or_changes_the_hubs_path(hub, tmp_path):
         with pytest.raises(SpecError, match="configMapRef"):
             ModelSource(tmp_path / "inside", endpoint=hub.url).fetch(model(name))
     assert not hub.asked
+
+
+def test_quantization_that_is_declared_beside_the_config_is_read(hub, tmp_path):
+    declared = {"quantization": {"quant_algo": "NVFP4", "kv_cache_quant_algo": "FP8"}}
+    listing = {"siblings": [{"rfilename": "hf_quant_config.json"}]}
+    hub.answers[f"/api/models/acme/model/revision/{COMMIT}?blobs=true"] = (200, {}, json.dumps(listing))
+    hub.answers[f"/acme/model/resolve/{COMMIT}/hf_quant_config.json"] = (200, {}, json.dumps(declared))
+    assert ModelSource(endpoint=hub.url).fetch(model()).config == CONFIG | {"quantization_config": declared}
+
+    (folder := tmp_path / "acme/model").mkdir(parents=True)
+    (folder / "hf_quant_config.json").write_text(json.dumps(declared))
+    own = {"quant_method": "awq"}
+    for config, expected in ((CONFIG, declared), (CONFIG | {"quantization_config": own}, own)):
+        (folder / "config.json").write_text(json.dumps(config))
+        assert ModelSource(tmp_path).fetch(model()).config["quantization_config"] == expected

@@ -11,6 +11,10 @@ from readyby.sizing.search import Layout, Trial
 from readyby.sizing.units import in_gib
 from readyby.sizing.validity import gpu_objection, layout_objection, missing_flags
 
+_QUANTIZED_NAME = re.compile(
+    r"(?<![a-z0-9])((nv|mx)?fp[48]|awq|gptq|int[48]|w[48]a(4|8|16))(?![a-z0-9])", re.IGNORECASE
+)
+
 
 def cautions(problem: Problem, trial: Trial) -> Iterator[str]:
     engine = trial.memory.engine
@@ -36,8 +40,14 @@ def layout_cautions(layout: Layout, hardware: Hardware, release: Release) -> Ite
 def _model_cautions(problem: Problem, trial: Trial) -> Iterator[str]:
     engine = trial.memory.engine
     # The config of such a model is that of the generative one that it was made from; only its name tells.
-    if re.search(r"embed|rerank", problem.model.name.rstrip("/").rpartition("/")[2], re.IGNORECASE):
+    name = problem.model.name.rstrip("/").rpartition("/")[2]
+    if re.search(r"embed|rerank", name, re.IGNORECASE):
         yield "The name suggests a model that does not generate text, but it was sized as one that does."
+    if (mark := _QUANTIZED_NAME.search(name)) and not problem.shape.quantization:
+        yield (
+            f"The name says {mark[0]}, but the config declares no quantization, so the weights were sized as"
+            " unquantized: if they are not, set spec.model.quantization."
+        )
     if problem.shape.context.positions is None and not problem.model.max_model_len:
         yield f"The config states no length, so {engine.max_model_len:,} is assumed: set spec.model.maxModelLen."
     if engine.element_bytes == 4 and engine.dtype == "auto":

@@ -13,6 +13,9 @@ from readyby.sizing.shape import Shape
 
 # Real configs reach a few MiB, when they list the quantization of every expert.
 MAX_CONFIG_BYTES = 16 * 2**20
+_MOST_VALUES = 1_000_000  # each takes about 100 bytes once decoded, however short it is written
+# Many of NVIDIA's ModelOpt checkpoints declare their quantization only in this file, beside config.json.
+QUANTIZATION_FILE = "hf_quant_config.json"
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,12 @@ class ModelFacts:
         return self._shapes[quantization]
 
 
+def declares_quantization(config: Mapping[str, Any]) -> bool:
+    """Where it does not, vLLM looks for QUANTIZATION_FILE."""
+    parts = (config, config.get("text_config"))
+    return any(isinstance(part, Mapping) and part.get("quantization_config") for part in parts)
+
+
 def parse_config(content: str | bytes, origin: str, field: str = "spec.model.name") -> dict[str, Any]:
     """Decodes a config.json, or raises SpecError."""
 
@@ -47,6 +56,9 @@ def parse_config(content: str | bytes, origin: str, field: str = "spec.model.nam
 
     if len(content) > MAX_CONFIG_BYTES:
         raise refusal(f"is over {MAX_CONFIG_BYTES // 2**20} MiB, which is too large for a model's config.json")
+    encoded = content.encode(errors="replace") if isinstance(content, str) else content
+    if sum(map(encoded.count, b",[{")) > _MOST_VALUES:
+        raise refusal(f"holds over {_MOST_VALUES:,} values, which is too many for a model's config.json")
     if not content.strip():
         raise refusal("is empty: copy the model's config.json again")
     try:

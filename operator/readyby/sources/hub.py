@@ -15,7 +15,14 @@ from urllib.parse import quote
 
 from readyby.api.errors import SpecError, UnavailableError
 from readyby.api.reasons import Reason
-from readyby.sizing.model_facts import MAX_CONFIG_BYTES, ModelFacts, SafetensorsTotals, parse_config
+from readyby.sizing.model_facts import (
+    MAX_CONFIG_BYTES,
+    QUANTIZATION_FILE,
+    ModelFacts,
+    SafetensorsTotals,
+    declares_quantization,
+    parse_config,
+)
 
 _HUB_ID = re.compile(r"(\w[-\w.]{0,95}/)?\w[-\w.]{0,95}", re.ASCII)
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -75,16 +82,26 @@ class Hub:
                 raise _unavailable(name, pause[1])
 
         deadline = time.monotonic() + seconds
-        url = f"{self._endpoint}/{name}/resolve/{quote(revision, safe='')}/config.json"
-        try:
-            answer = _get(url, token, deadline)
-        except OSError as error:
-            raise self._pause(identity, name, f"did not answer ({type(error).__name__})", None) from None
-        if answer.status == HTTPStatus.TOO_MANY_REQUESTS or answer.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-            trouble = "is limiting requests" if answer.status == HTTPStatus.TOO_MANY_REQUESTS else "is failing"
-            raise self._pause(identity, name, f"{trouble} (HTTP {answer.status})", answer.headers.get("retry-after"))
-        facts = _facts(answer, name, revision, field, has_token=bool(token))
-        facts = replace(facts, safetensors=self._totals(name, facts.commit or revision, token, deadline))
+
+        def ask(file: str, version: str) -> _Answer:
+            try:
+                answer = _get(f"{self._endpoint}/{name}/resolve/{quote(version, safe='')}/{file}", token, deadline)
+            except OSError as error:
+                raise self._pause(identity, name, f"did not answer ({type(error).__name__})", None) from None
+            if answer.status == HTTPStatus.TOO_MANY_REQUESTS or answer.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+                trouble = "is limiting requests" if answer.status == HTTPStatus.TOO_MANY_REQUESTS else "is failing"
+                retry_after = answer.headers.get("retry-after")
+                raise self._pause(identity, name, f"{trouble} (HTTP {answer.status})", retry_after)
+            return answer
+
+        facts = _facts(ask("config.json", revision), name, revision, field, has_token=bool(token))
+        totals, files = self._listing(name, facts.commit or revision, token, deadline)
+        facts = replace(facts, safetensors=totals)
+        if QUANTIZATION_FILE in files and not declares_quantization(facts.config):
+            answer = ask(QUANTIZATION_FILE, facts.commit or revision)
+            if answer.status == HTTPStatus.OK:
+                declared = parse_config(answer.content, f"the hub's {QUANTIZATION_FILE} for {name}", field)
+                facts = replace(facts, config={**facts.config, "quantization_config": declared})
         with self._lock:
             self._cache[name, revision, identity] = self._clock() + _CACHE_SECONDS, facts
         return facts
@@ -95,14 +112,17 @@ class Hub:
             self._pauses[identity] = self._clock() + min(asked, _LONGEST_PAUSE_SECONDS), trouble
         return _unavailable(name, trouble)
 
-    def _totals(self, name: str, revision: str, token: str, deadline: float) -> SafetensorsTotals | None:
-        """Many mirrors serve only files, and the config is enough to go on."""
+    def _listing(
+        self, name: str, revision: str, token: str, deadline: float
+    ) -> tuple[SafetensorsTotals | None, list[str]]:
+        """The size of the weights, and the files. Many mirrors serve only files, and the config is enough to go on."""
         url = f"{self._endpoint}/api/models/{name}/revision/{quote(revision, safe='')}?blobs=true"
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             answer = _get(url, token, deadline)
             if answer.status == HTTPStatus.OK:
-                return _read_totals(json.loads(answer.content))
-        return None
+                info = json.loads(answer.content)
+                return _read_totals(info), [file["rfilename"] for file in info.get("siblings") or ()]
+        return None, []
 
 
 def _unavailable(name: str, trouble: str) -> UnavailableError:

@@ -5,12 +5,20 @@ import json
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from readyby.api.errors import SpecError, UnavailableError
 from readyby.api.model import ModelSpec
 from readyby.api.reasons import Reason
 from readyby.api.resource import Spec
-from readyby.sizing.model_facts import MAX_CONFIG_BYTES, ModelFacts, SafetensorsTotals, parse_config
+from readyby.sizing.model_facts import (
+    MAX_CONFIG_BYTES,
+    QUANTIZATION_FILE,
+    ModelFacts,
+    SafetensorsTotals,
+    declares_quantization,
+    parse_config,
+)
 from readyby.sources.hub import GatedError, Hub, NotOnHubError, is_hub_id
 from readyby.sources.models_built_in import built_in_config
 
@@ -94,12 +102,19 @@ class ModelSource:
 
 def read_config_file(path: Path, field: str) -> ModelFacts:
     """Raises SpecError, which names `field`."""
+    config, beside = _read_json(path, field), path.parent / QUANTIZATION_FILE
+    if not declares_quantization(config) and beside.is_file():
+        config["quantization_config"] = _read_json(beside, field)
+    return ModelFacts(config, str(path), safetensors=_indexed_totals(path.parent))
+
+
+def _read_json(path: Path, field: str) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_CONFIG_BYTES + 1)
     except OSError as error:
         raise SpecError(Reason.UNKNOWN_MODEL, field, f"cannot read {path}: {error.strerror}") from None
-    return ModelFacts(parse_config(content, str(path), field), str(path), safetensors=_indexed_totals(path.parent))
+    return parse_config(content, str(path), field)
 
 
 def _indexed_totals(folder: Path) -> SafetensorsTotals | None:

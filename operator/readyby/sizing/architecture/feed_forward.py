@@ -44,16 +44,18 @@ def dense(family: Family, hidden: int, width: int) -> Part:
 def mixture(config: Config, family: Family, hidden: int, experts: Experts) -> Part:
     name = family.feed_forward_name
     latent = config.optional_count("moe_latent_size")
+    is_beside_dense = config.flag("enable_moe_block")  # in Gemma 4, where the experts are no part of `mlp`
+    routed = "experts.0" if is_beside_dense else f"{name}.experts.0"
     tensors = [
         Tensor(f"{name}.gate", experts.count, hidden),
-        *_block(f"{name}.experts.0", family, latent or hidden, experts.width, Role.EXPERT, experts.count),
+        *_block(routed, family, latent or hidden, experts.width, Role.EXPERT, experts.count),
     ]
     if latent:
         tensors.append(Tensor(f"{name}.fc1_latent_proj", 2 * latent, hidden, Split.WHOLE, Role.LINEAR))
     if not (shared := _shared_width(config, experts)):
         return Part(tuple(tensors))
     shared_name = "shared_experts" if config.has("n_shared_experts") else "shared_expert"
-    tensors += _block(name if config.flag("enable_moe_block") else f"{name}.{shared_name}", family, hidden, shared)
+    tensors += _block(name if is_beside_dense else f"{name}.{shared_name}", family, hidden, shared)
     return Part(tuple(tensors), must_divide=((shared, "shared-expert channels"),))
 
 
