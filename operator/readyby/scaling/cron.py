@@ -20,6 +20,10 @@ class Cron:
     _days: str
     _minutes_of_day: tuple[int, ...]
 
+    @property
+    def times_a_day(self) -> int:
+        return len(self._minutes_of_day)
+
     def first_from(self, moment: datetime) -> datetime:
         """The first match at or after the minute of `moment`."""
         day = moment.date()

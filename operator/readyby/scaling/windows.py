@@ -21,6 +21,8 @@ _ONE_OFF_YEARS = range(1971, 9000)
 _FAR_LONGER = 2
 _WEEK_HOURS = 7 * 24
 _OCCURRENCES_COMPARED = 10
+# Every opening is work for the loop that all deployments share. This allows two windows that open every minute.
+MOST_OPENINGS_A_DAY = 2880
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +79,7 @@ class Calendar:
 @lru_cache(maxsize=2048)
 def parse_timetables(timetables: Sequence[api.Timetable]) -> Calendar:
     windows, broken, problems, zones, excepted = [], [], [], [], []
+    openings = 0
     for index, timetable in enumerate(timetables):
         path = f"spec.scaling.timetables[{index}]"
         named = [Window(timetable.name, f"{path}.windows[{i}]", spec) for i, spec in enumerate(timetable.windows)]
@@ -93,7 +96,9 @@ def parse_timetables(timetables: Sequence[api.Timetable]) -> Calendar:
         excepted.append(dates)
         for window in named:
             try:
-                windows.append(_with_times(window, zone, dates))
+                timed = _with_times(window, zone, dates)
+                openings = _with_openings_of(timed, openings)
+                windows.append(timed)
             except SpecError as problem:
                 problems.append(problem.with_traceback(None))
                 broken.append(window)
@@ -123,6 +128,14 @@ def _with_times(window: Window, zone: tzinfo, except_dates: frozenset[date]) -> 
     if end <= start:
         raise _mistake(f"{field}.until", f"{spec.until} is not after from, {spec.from_}: give a later time")
     return Window(window.timetable, field, spec, zone, one_off=(_instant(start, zone), _instant(end, zone)))
+
+
+def _with_openings_of(window: Window, others: int) -> int:
+    own = min(line.times_a_day for line in window.recurring) if window.recurring else 0
+    if others + own > MOST_OPENINGS_A_DAY:
+        problem = f"with this window, the timetables open over {MOST_OPENINGS_A_DAY:,} times a day"
+        raise _mistake(f"{window.field}.start", f"{problem}: let each start name one minute and one hour")
+    return others + own
 
 
 def _mistake(field: str, problem: str) -> SpecError:
