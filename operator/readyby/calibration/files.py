@@ -10,7 +10,7 @@ from readyby.api.errors import InputError
 from readyby.api.scaling import Slo
 from readyby.calibration import formats
 from readyby.calibration.run import Run
-from readyby.traffic.table import open_file, read_lines
+from readyby.traffic.table import holds_more_than, open_file, read_text
 
 _READ = "calibrate reads the JSON of vllm bench serve (--save-result), vllm bench sweep and GuideLLM"
 _SUFFIXES = (".json", ".jsonl", ".json.gz")
@@ -26,7 +26,10 @@ _OTHER_FORMATS = {
     "time_to_first_token": "an export of GenAI-Perf, AIPerf or a similar tool",
     "<html": "an HTML page",
 }
-_LONGEST_FILE = 2**30
+# A result is decoded whole. GuideLLM's, with every prompt and answer, reach a few hundred MiB.
+_LARGEST_FILE_BYTES = 512 * 2**20
+# Far beyond any replica, and low enough for their product to be a valid spec.capacity.
+_MOST_RATE, _MOST_MEAN_TOKENS = 1e5, 1e7
 
 
 class _NotAResultError(InputError):
@@ -71,23 +74,28 @@ def _runs_in(path: Path, slo: Slo, seen: set[bytes]) -> Iterator[Run]:
         seen.add(digest)
         try:
             if formats.is_vllm(record):
-                yield formats.vllm_run(record, slo, str(path))
+                yield _plausible(formats.vllm_run(record, slo, str(path)))
             else:
-                yield from formats.guidellm_runs(record, slo, str(path))
+                yield from map(_plausible, formats.guidellm_runs(record, slo, str(path)))
         except KeyError as error:
             raise InputError(f"has no {error.args[0]}; it may be from a release that is not known") from None
         except (TypeError, ValueError, AttributeError, OverflowError) as error:
             raise InputError(f"holds a value of the wrong kind ({error})") from None
 
 
+def _plausible(run: Run) -> Run:
+    if run.offered_rate is not None and not 1 / _MOST_RATE <= run.offered_rate <= _MOST_RATE:
+        raise InputError(f"offers {run.offered_rate:g} requests a second, which is no load test: leave it out")
+    if run.achieved_rate > _MOST_RATE or max(run.input_tokens, run.output_tokens) > _MOST_MEAN_TOKENS:
+        raise InputError("its requests, tokens and duration cannot all be true: was it edited?")
+    return run
+
+
 def _text(path: Path) -> str:
-    lines, length = [], 0
     with open_file(path) as file:
-        for line in read_lines(file, longest=_LONGEST_FILE):
-            lines.append(line)
-            if (length := length + len(line)) > _LONGEST_FILE:
-                raise InputError("is over 1 GiB, which is too large for a result")
-    return "".join(lines).strip("\ufeff\x1a \t\n")
+        if holds_more_than(file, _LARGEST_FILE_BYTES):
+            raise InputError(f"is over {_LARGEST_FILE_BYTES // 2**20} MiB, which is too large for a result")
+        return read_text(file).strip("\ufeff\x1a \t\n")
 
 
 def _records(text: str) -> Iterator[Any]:

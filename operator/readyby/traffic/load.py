@@ -28,6 +28,7 @@ _RATE_STEP_SECONDS = 0.1
 _CONNECT_SECONDS = 10
 _LONGEST_DETAIL = 300
 _LONGEST_EVENT_BYTES = 2**22
+_MOST_TOKENS = 10**9
 
 
 class Outcome(StrEnum):
@@ -278,7 +279,10 @@ class _Stream:
 
     def feed(self, data: bytes, now: float) -> None:
         *lines, unread = (self._unread + data).split(b"\n")
-        self._unread = unread[-_LONGEST_EVENT_BYTES:]
+        if len(unread) > _LONGEST_EVENT_BYTES:
+            self.fail(Outcome.CUT_OFF, f"the stream holds an event of over {_LONGEST_EVENT_BYTES // 2**20} MiB")
+            unread = b""
+        self._unread = unread
         for line in lines:
             # Nearly every event is a plain token, and is not worth decoding. Quotes in its text are escaped.
             if b'"finish_reason":null' in line or b'"finish_reason": null' in line:
@@ -295,9 +299,10 @@ class _Stream:
             event = json.loads(text)
             if event.get("error") or event.get("object") == "error":
                 self.fail(Outcome.REJECTED, _message(text))
-            self.usage.update({key: n for key, n in (event.get("usage") or {}).items() if isinstance(n, int)})
+            usage = (event.get("usage") or {}).items()
+            self.usage.update({key: n for key, n in usage if type(n) is int and 0 <= n <= _MOST_TOKENS})
             reasons = [choice.get("finish_reason") for choice in event.get("choices") or ()]
-        except (ValueError, AttributeError, TypeError):
+        except (ValueError, AttributeError, TypeError, RecursionError):
             self.fail(Outcome.CUT_OFF, "the stream holds an event that is not a completion")
             return
         for reason in reasons:
@@ -313,5 +318,5 @@ def _message(body: bytes) -> str:
         answer = json.loads(body)
         error = answer.get("error") or answer
         return str(error["message"] if isinstance(error, dict) else error)
-    except (ValueError, AttributeError, KeyError):
+    except (ValueError, AttributeError, KeyError, RecursionError):
         return body.decode(errors="replace")

@@ -23,11 +23,14 @@ from readyby.api.errors import InputError
 
 # Enough rows for the work on them to run in C, and few enough to be small when each holds a whole prompt.
 _CHUNK_ROWS = 1024
+_CHUNK_CHARACTERS = 2**24  # where they are very long prompts
+_ROWS_BETWEEN_CHECKS = 8
 _BLOCK_CHARACTERS = 2**16
 _LONGEST_LINE = 2**24
 _LARGEST_JSON_ARRAY = 2**26
 _MOST_TITLE_LINES = 50
 _DEEPEST_KEY = 4
+_ARRAY_STARTS = ("[{", "[\n", "[ ", "[]")
 _SEPARATORS = ",;\t| "
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A|#{4,}")
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -70,25 +73,64 @@ def open_file(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"cannot be read: {error.strerror or error}") from None
 
 
-def read_lines(file: IO[bytes], longest: int = _LONGEST_LINE) -> Iterator[str]:
+def read_lines(file: IO[bytes]) -> Iterator[str]:
     """From the start of the file. Bytes that are not text can only spoil the cell that they are in."""
-    return chain.from_iterable(map(io.StringIO, _blocks_of_lines(file, longest)))
+    return _Lines(file).rest
 
 
-def _blocks_of_lines(file: IO[bytes], longest: int) -> Iterator[str]:
+def read_text(file: IO[bytes]) -> str:
+    """All of a file whose size was checked."""
+    return "".join(_blocks_of_lines(file, sys.maxsize))
+
+
+def holds_more_than(file: IO[bytes], limit_bytes: int) -> bool:
+    """Once unpacked. It takes no memory to tell."""
+    unpacked = _unpacked(file)
+    unpacked.seek(limit_bytes)
+    return bool(unpacked.read(1))
+
+
+def _unpacked(file: IO[bytes]) -> IO[bytes]:
     file.seek(0)
     magic = file.read(8)
     file.seek(0)
-    file = next((unpack(file) for prefix, unpack in _DECOMPRESSORS.items() if magic.startswith(prefix)), file)
+    return next((unpack(file) for prefix, unpack in _DECOMPRESSORS.items() if magic.startswith(prefix)), file)
+
+
+class _Lines:
+    """A file's lines, and chunks of the rows made from them that are bounded in characters too."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._characters = 0
+        self.rest: Iterator[str] = chain.from_iterable(map(self._counted, _blocks_of_lines(file, _LONGEST_LINE)))
+
+    def _counted(self, block: str) -> io.StringIO:
+        self._characters += len(block)
+        return io.StringIO(block)
+
+    def chunk_of(self, source: Iterator[Any]) -> list[Any]:
+        rows: list[Any] = []
+        limit = self._characters + _CHUNK_CHARACTERS
+        for wanted in range(_ROWS_BETWEEN_CHECKS, _CHUNK_ROWS + 1, _ROWS_BETWEEN_CHECKS):
+            rows += islice(source, _ROWS_BETWEEN_CHECKS)
+            if len(rows) < wanted or self._characters > limit:
+                break
+        return rows
+
+
+def _blocks_of_lines(file: IO[bytes], longest: int) -> Iterator[str]:
+    file = _unpacked(file)
     head = file.read(1024)
     file.seek(0)
     if other := next((what for prefix, what in _OTHER_FORMATS.items() if head.startswith(prefix)), None):
         raise InputError(f"is {other}")
     text = io.TextIOWrapper(file, _encoding(head), errors="replace")
+    is_array = None  # which has a limit of its own, and may well be one line
     try:
         while block := text.read(_BLOCK_CHARACTERS):
+            is_array = block.lstrip().startswith(_ARRAY_STARTS) if is_array is None else is_array
             rest_of_line = text.readline(longest)
-            if len(rest_of_line) == longest and not block.lstrip().startswith("["):
+            if len(rest_of_line) == longest and not is_array:
                 raise InputError(f"has a line of over {longest // 2**20} MiB: give it one row a line")
             yield block + rest_of_line
     finally:
@@ -109,10 +151,11 @@ def _encoding(head: bytes) -> str:
 
 
 class CsvTable:
-    def __init__(self, head: list[str], rest: Iterator[str], is_header: Callable[[list[str]], bool]) -> None:
+    def __init__(self, head: list[str], source: _Lines, is_header: Callable[[list[str]], bool]) -> None:
         self._skipped, self.separator, self.header = _find_header(head, is_header)
         csv.field_size_limit(_LONGEST_LINE)
-        lines = chain(head[self._skipped :], rest)
+        self._source = source
+        lines = chain(head[self._skipped :], source.rest)
         spaced = self.separator == " "
         self._reader = csv.reader(
             map(str.strip, lines) if spaced else lines,
@@ -124,7 +167,7 @@ class CsvTable:
         while True:
             first_line = self._skipped + self._reader.line_num + 1
             try:
-                rows = list(islice(self._reader, _CHUNK_ROWS))
+                rows = self._source.chunk_of(self._reader)
             except csv.Error:
                 raise InputError(f"a quote after line {first_line:,} is never closed") from None
             if not rows:
@@ -194,8 +237,8 @@ class JsonTable:
 
     separator = ""
 
-    def __init__(self, head: list[str], rest: Iterator[str]) -> None:
-        self._lines = chain(head, rest)
+    def __init__(self, head: list[str], source: _Lines) -> None:
+        self._source, self._lines = source, chain(head, source.rest)
         paths: dict[tuple[str, ...], None] = {}
         for line in head:
             with contextlib.suppress(BadValueError):
@@ -207,7 +250,7 @@ class JsonTable:
 
     def chunks(self) -> Iterator[Chunk]:
         first_line = 1
-        while rows := list(islice(self._lines, _CHUNK_ROWS)):
+        while rows := self._source.chunk_of(self._lines):
             yield Chunk(first_line, rows)
             first_line += len(rows)
 
@@ -250,14 +293,14 @@ Table = CsvTable | JsonTable
 
 
 def read_table(file: IO[bytes], is_header: Callable[[list[str]], bool]) -> Table:
-    lines = read_lines(file)
-    head = list(islice(lines, _CHUNK_ROWS))
+    lines = _Lines(file)
+    head = lines.chunk_of(lines.rest)
     starts = [line.lstrip("\ufeff \t\n")[:2] for line in head[:_MOST_TITLE_LINES] if line.strip()]
     if not starts:
         raise InputError("is empty")
-    if starts[0] in ("[{", "[\n", "[ ", "[]"):
-        lines = _array_as_lines(chain(head, lines))
-        return JsonTable(list(islice(lines, _CHUNK_ROWS)), lines)
+    if starts[0] in _ARRAY_STARTS:
+        lines.rest = _array_as_lines(chain(head, lines.rest))
+        return JsonTable(lines.chunk_of(lines.rest), lines)
     if any(start.startswith("{") for start in starts[:3]):
         return JsonTable(head, lines)
     return CsvTable(head, lines, is_header)
