@@ -13,7 +13,7 @@ from readyby.api.errors import SpecError
 from readyby.api.reasons import Reason
 from readyby.api.resource import LLMDeployment
 
-_MOST_PROBLEMS_SHOWN = 5
+MOST_PROBLEMS_SHOWN = 5
 _LONGEST_QUOTE = 60
 
 
@@ -26,7 +26,7 @@ def parse_resource(document: Mapping[str, Any]) -> LLMDeployment:
         details = error.errors()
         # A list whose item is wrong is also reported as too short, which would only mislead.
         details = [d for d in details if d["type"] != "too_short" or not d["input"]]
-        (field, problem), *others = (_describe(detail) for detail in details[:_MOST_PROBLEMS_SHOWN])
+        (field, problem), *others = (_describe(detail) for detail in details[:MOST_PROBLEMS_SHOWN])
         problem += "".join(f"; {other_field}: {other}" for other_field, other in others)
         raise SpecError(Reason.INVALID_SPEC, field, problem) from None
 

@@ -1,7 +1,6 @@
 """The command's entry point: its subcommands, and how errors become a sentence and an exit status."""
 
 import importlib
-import re
 import sys
 from typing import Annotated
 
@@ -44,5 +43,8 @@ def main(arguments: list[str] | None = None) -> None:
         _app(arguments)(arguments, prog_name="readyby")
     except (InputError, UnavailableError) as error:
         # It may quote a file, whose control characters must not reach the terminal.
-        print("readyby:", re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(error)), file=sys.stderr)
+        print("readyby:", "".join(x if x.isprintable() or x == "\n" else "?" for x in str(error)), file=sys.stderr)
         sys.exit(1 if isinstance(error, DoesNotFitError | UnavailableError) else 2)
+    except MemoryError:
+        print("readyby: the input needs more memory than this process may take: give less of it", file=sys.stderr)
+        sys.exit(2)

@@ -12,6 +12,7 @@ from readyby.api.errors import InputError
 from readyby.cli.documents import read_manifests
 from readyby.cli.fleet import Fleet, add_up, amounts_by_type
 from readyby.cli.fleet_output import fleet_json, to_markdown
+from readyby.cli.plain_text import printable
 from readyby.cli.plan_changes import Change, changes_between, changes_json, changes_text
 from readyby.cli.plan_items import PlanItem, Question, answer, plan_item
 from readyby.cli.plan_json import to_json
@@ -111,6 +112,6 @@ def _exit_if_unmet(items: list[PlanItem], fleet: Fleet, *, is_comparison: bool, 
         failures = [f"{item.name}: {item.failure}" if is_named else item.failure for item in items if item.failure]
     failures += fleet.overruns
     for failure in failures:
-        print(f"readyby: {failure}", file=sys.stderr)
+        print(f"readyby: {printable(failure)}", file=sys.stderr)
     if failures:
         raise typer.Exit(1)

@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from readyby.api.errors import DoesNotFitError, InputError, SpecError
-from readyby.api.parsing import parse_resource
+from readyby.api.parsing import MOST_PROBLEMS_SHOWN, parse_resource
 from readyby.api.plan import Plan
 from readyby.api.record import PodDefaults
 from readyby.api.resource import LLMDeployment
@@ -158,5 +158,5 @@ def _item(resource: LLMDeployment, sizing: Sizing | None, at: datetime) -> PlanI
 def _policy(resource: LLMDeployment, plan: Plan | None) -> Policy:
     policy = Policy.build(resource, plan)
     if policy.problems:
-        raise InputError(f"{resource.metadata.name}: {'; '.join(map(str, policy.problems))}")
+        raise InputError(f"{resource.metadata.name}: {'; '.join(map(str, policy.problems[:MOST_PROBLEMS_SHOWN]))}")
     return policy

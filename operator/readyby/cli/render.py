@@ -15,6 +15,7 @@ from readyby.cli import pod_options as pods
 from readyby.cli.documents import Manifests, read_manifests
 from readyby.cli.offline import fetch_model
 from readyby.cli.output import to_yaml
+from readyby.cli.plain_text import printable
 from readyby.lifecycle.plans import new_record
 from readyby.manifests import children, gateway
 from readyby.manifests.admission import admission_warnings
@@ -82,7 +83,7 @@ def _objects(
         *pod_warnings(objects[0]),
         *admission_warnings(resource.spec, record.plan, record.engine_version),
     ):
-        print(f"{resource.metadata.name}: warning: {warning}", file=sys.stderr)
+        print(f"{resource.metadata.name}: warning: {printable(warning)}", file=sys.stderr)
     if not resource.spec.has_gateway:
         return objects
     image, domain = gateways

@@ -15,11 +15,13 @@ from rich.progress import Progress
 from rich.table import Table
 
 from readyby.api.errors import InputError
+from readyby.api.parsing import MOST_PROBLEMS_SHOWN
 from readyby.cli import simulate_overload as choices
 from readyby.cli import traffic_options as reading
 from readyby.cli.documents import read_one
 from readyby.cli.fleet import amounts_by_type
 from readyby.cli.offline import size_offline
+from readyby.cli.plain_text import printable
 from readyby.replay.fleet import Setup
 from readyby.replay.load import TICK_SECONDS, Load
 from readyby.replay.policies import POLICY_NAMES, Outcome, build_setup, run_policy
@@ -91,7 +93,7 @@ def simulate(
     terms = choices.read_terms(overload, hourly_price, overflow_price, deadline_hours, others=others)
     policy = Policy.build(resource, plan)
     if policy.problems:
-        raise InputError(f"{resource.metadata.name}: {'; '.join(map(str, policy.problems))}")
+        raise InputError(f"{resource.metadata.name}: {'; '.join(map(str, policy.problems[:MOST_PROBLEMS_SHOWN]))}")
     zone = zone_named(time_zone) if time_zone else UTC
     asked_start = _parse_start(start, zone) if start else None
     options = reading.read_options(
@@ -117,7 +119,7 @@ def simulate(
     setup = replace(setup, queue_limit=choices.queue_limit(resource.spec, plan))
     warnings = [*policy.warnings, *recording.warnings, *_assumptions(policy, plan is not None, true_capacity)]
     for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+        print(f"warning: {printable(warning)}", file=sys.stderr)
     if terms:
         choices.print_choices(terms, resource.spec, plan, policy, (recording, load), setup, as_json=output == "json")
         return
