@@ -1,8 +1,10 @@
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from readyby.api.errors import SpecError
 from readyby.api.record import PlanRecord, PodDefaults
 from readyby.manifests.children import render
 from tests.builders import record_of, resource_of
@@ -76,3 +78,16 @@ def test_what_is_only_about_scaling_never_changes_a_pod(goodput, rate, spares, s
         "suspend": suspend,
     }
     assert template(record=record, **edited) == template(record=record)
+
+
+def test_the_engine_may_listen_on_ipv6_and_on_no_other_host():
+    resource = resource_of(engine={"extraArgs": ["--host=::"]})
+    assert "--host=::" in render(resource, record_of(resource))[0]["spec"]["template"]["spec"]["containers"][0]["args"]
+    with pytest.raises(SpecError, match="--host is fixed"):
+        record_of(resource_of(engine={"extraArgs": ["--host", "::1"]}))
+
+
+def test_a_stated_rollout_is_rendered():
+    resource = resource_of(rollout={"maxUnavailable": 2})
+    strategy = render(resource, record_of(resource))[0]["spec"]["strategy"]
+    assert strategy["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 2}

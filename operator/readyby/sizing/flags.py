@@ -37,6 +37,7 @@ MANAGED: Mapping[str, str] = {
     **dict.fromkeys(("--data-parallel-size", "--prefill-context-parallel-size"), _REPLICAS),
     "--disable-log-stats": "turns off the metrics that scaling reads: remove it",
 }
+_ALSO_ON_IPV6 = ("--host", ("::",))  # by itself vLLM listens on IPv4 alone
 
 _SHORT = {
     "-tp": "--tensor-parallel-size",
@@ -88,7 +89,7 @@ def refuse_managed(arguments: Sequence[str]) -> None:
     if arguments and not arguments[0].startswith("-"):
         raise SpecError(Reason.INVALID_SPEC, FIELD, f"must begin with a flag, not {arguments[0][:40]!r}")
     for flag in read_flags(arguments, MANAGED):
-        if flag.name in MANAGED:
+        if flag.name in MANAGED and (flag.name, flag.values) != _ALSO_ON_IPV6:
             spelled = flag.written if flag.written == flag.name else f"{flag.written} ({flag.name})"
             raise SpecError(Reason.INVALID_SPEC, FIELD, f"{spelled} {MANAGED[flag.name]}")
     for argument in arguments:
