@@ -21,7 +21,7 @@ def second_half(load: Load) -> int:
 
 def choose_keda(load: Load, setup: Setup) -> keda.KedaSettings:
     first_half = load.between(DAY_TICKS, second_half(load))
-    return keda.choose(first_half, setup, setup.slo.goodput_percent, sweeps=2, progress=lambda _: None)
+    return keda.choose(first_half, setup, setup.slo.goodput_percent, progress=lambda _: None)
 
 
 def refit_keda(chosen: keda.KedaSettings, load: Load, setup: Setup, goodput_percent: float) -> TunedKeda:
@@ -39,5 +39,5 @@ def clairvoyant(load: Load, setup: Setup, goodput_percent: float) -> Score:
 def keda_with_hindsight(load: Load, setup: Setup, goodput_percent: float) -> TunedKeda:
     """No team can tune on the days that it is then judged on. This shows how much of the margin that accounts for."""
     half = load.between(second_half(load), load.ticks)
-    chosen = keda.choose(half, setup, goodput_percent, sweeps=2, progress=lambda _: None)
+    chosen = keda.choose(half, setup, goodput_percent, progress=lambda _: None)
     return refit_keda(chosen, load, setup, goodput_percent)

@@ -56,12 +56,13 @@ class Keda(Scaler):
         return self._hpa.replicas(sum(self._values) / max(1, len(self._values)), fleet.requested, now, floor)
 
 
-def choose(
-    load: Load, setup: Setup, goodput_percent: float, *, sweeps: int, progress: Callable[[float], None]
-) -> KedaSettings:
-    """The averaging, down window and floor that reach the goodput most cheaply, varied one at a time."""
+def choose(load: Load, setup: Setup, goodput_percent: float, progress: Callable[[float], None]) -> KedaSettings:
+    """The averaging and down window that together reach the goodput most cheaply, and then the floor."""
     floors = _floors(load, setup)
-    tries = sweeps * (len(floors) + len(_AVERAGING_SECONDS) + len(_DOWN_WINDOW_SECONDS))
+    pairs = [
+        KedaSettings(1, True, averaging, down) for averaging in _AVERAGING_SECONDS for down in _DOWN_WINDOW_SECONDS
+    ]
+    tries = len(pairs) + len(floors)
     tried: dict[KedaSettings, tuple[float, float]] = {}
 
     def cost(settings: KedaSettings) -> tuple[float, float]:
@@ -70,12 +71,8 @@ def choose(
             progress(len(tried) / tries)
         return tried[settings]
 
-    best = KedaSettings(1, True, _AVERAGING_SECONDS[1], _DOWN_WINDOW_SECONDS[1])
-    for _ in range(sweeps):
-        best = min((replace(best, averaging_seconds=seconds) for seconds in _AVERAGING_SECONDS), key=cost)
-        best = min((replace(best, down_window_seconds=seconds) for seconds in _DOWN_WINDOW_SECONDS), key=cost)
-        best = min((replace(best, hourly_floor=floor) for floor in floors), key=cost)
-    return best
+    best = min(pairs, key=cost)
+    return min((replace(best, hourly_floor=floor) for floor in floors), key=cost)
 
 
 def fit(

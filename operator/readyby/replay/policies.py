@@ -59,7 +59,7 @@ def run_policy(name: str, policy: Policy, load: Load, setup: Setup, progress: Ca
             return Outcome(name, "the manifest as it is", run)
         case "keda-tuned":
             busiest = _busiest_days(load)
-            chosen = keda.choose(busiest, setup, goodput_percent, sweeps=1, progress=lambda done: progress(done / 2))
+            chosen = keda.choose(busiest, setup, goodput_percent, progress=lambda done: progress(done / 2))
             chosen, run = keda.fit(chosen, load, setup, goodput_percent)
             return Outcome(name, chosen.describe(), run)
         case "keda-queue":
