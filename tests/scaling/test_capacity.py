@@ -32,7 +32,7 @@ def test_a_capacity_stated_twice_too_high_is_corrected_within_two_warm_ups(famil
 
 
 @pytest.mark.parametrize("family", [cliff, slope])
-@pytest.mark.parametrize(("stated", "reached"), [({"requestsPerSecond": 2.5}, 2.7), (None, 3.5)])
+@pytest.mark.parametrize(("stated", "reached"), [({"requestsPerSecond": 2.5}, 4), (None, 4)])
 def test_too_low_a_capacity_rises_but_never_past_what_was_seen(family, stated, reached):
     highest = []
 
@@ -40,7 +40,7 @@ def test_too_low_a_capacity_rises_but_never_past_what_was_seen(family, stated, r
         highest[:] = [max([rate, *highest])]
         return family(5)(rate, index)
 
-    fleet = Timeline(policy_of(capacity=stated), 20, serve=serve, scrape=60, tick=60)
+    fleet = Timeline(policy_of(capacity=stated, maxReplicas=10), 10, serve=serve, scrape=60, tick=60)
     for _ in range(12):
         capacity = fleet.run(HOUR / 2, wave(fleet)).capacity_requests_per_second
         assert capacity <= max(2.5, 1.1 * highest[0]) + 0.01

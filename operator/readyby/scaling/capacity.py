@@ -11,6 +11,7 @@ from readyby.scaling.work import PROMPT_TOKEN_WORK, Mix, Prior
 
 _RAISE = 1.1  # capacity may go this far above a load that was seen to meet the target
 _RAISING_PACES = 4.0  # a measured capacity takes at least this long to rise that far; a guess yields at once
+_LARGEST_LEAP = 2.0  # in one stint, so that one wrong reading cannot starve the fleet
 _STINT_PACES = 0.2
 _FEWEST_REQUESTS = (
     50  # in a stint: a throughput is then good to about a tenth, even if lengths vary as much as they can
@@ -183,7 +184,7 @@ def _judge_calm(learned: Learned, stint: Stint, point: Point, judge: Judge) -> L
         return learned._replace(unavoidable=lower if lower > budget else 0.0)
     if stint.late > allowed:
         return learned
-    proven = point.load
+    proven = min(point.load, _LARGEST_LEAP * judge.capacity)
     if judge.measured:
         proven = min(proven, judge.capacity * _RAISE ** (stint.seconds / (_RAISING_PACES * judge.pace.seconds) - 1))
     if _TOKEN_TIME_MARGIN * judge.token_seconds < point.token_seconds <= judge.token_seconds:
