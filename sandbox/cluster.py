@@ -76,7 +76,8 @@ class Sandbox:
         self._network = Network()
         self._cleanup.callback(self._network.release)
         self._network.require_free(_ENGINE_PORT)
-        self._plane = plane = ControlPlane(self.folder, self._network, {"HOME": str(self.folder)})
+        # Collecting garbage a third as often trades some memory for CPU, which is what parallel sandboxes lack.
+        self._plane = plane = ControlPlane(self.folder, self._network, {"HOME": str(self.folder), "GOGC": "300"})
         self._cleanup.callback(plane.api.close)
         self.api, self.api_url, self.kubeconfig, self.authority = (
             plane.api,
