@@ -76,8 +76,10 @@ class Run:
             for phase in (self._first_start, self._restart, self._idle, self._busy, self._apply, self._overload):
                 print(f"{self._size}: {phase.__doc__}", file=sys.stderr, flush=True)
                 phase()
-            status = Path(f"/proc/{self._operator.pid}/status").read_text()
-            self.figures["peak_mib"] = int(status.split("VmHWM:")[1].split()[0]) / 1024
+                status = Path(f"/proc/{self._operator.pid}/status").read_text()
+                peak_mib = int(status.split("VmHWM:")[1].split()[0]) / 1024
+                self.figures["peak_mib"] = max(peak_mib, self.figures.get("peak_mib", 0))
+                print(f"{self._size}: so far, {self.figures}", file=sys.stderr, flush=True)
             self.figures["errors"] = self._metric("readyby_errors_total")
         finally:
             self._pods.close()

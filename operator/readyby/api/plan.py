@@ -1,10 +1,11 @@
 """The outcome of sizing: the layout and memory of one replica, and what its pods ask of a node."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from readyby.api.base import ApiModel, FreeForm
+from readyby.api.sharing import shared
 
 
 class Plan(ApiModel):
@@ -38,7 +39,8 @@ class Placement(ApiModel):
     vendor: Literal["nvidia", "amd", "other"]
     resource_name: str
     node_selector: dict[str, str] | None = None
-    node_selector_terms: tuple[FreeForm, ...] | None = None  # as in required node affinity: any one term may match
+    # As in required node affinity: any one term may match.
+    node_selector_terms: tuple[Annotated[FreeForm, AfterValidator(shared)], ...] | None = None
     cpu_millicores: int
     memory_mib: int  # includes the shared memory, which counts against the container
     shared_memory_mib: int

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import secrets
 import signal
@@ -20,6 +19,7 @@ from readyby.cluster.client import ApiError, Client, load_configuration
 from readyby.cluster.lease import Lease, LeaseLostError
 from readyby.controller.context import Context
 from readyby.controller.fleet import Fleet
+from readyby.controller.garbage import collect_garbage
 from readyby.controller.metrics import Metrics
 from readyby.controller.polling import Poller
 from readyby.controller.server import Health, serving
@@ -28,17 +28,12 @@ from readyby.controller.watching import MISSING_CRD, Watcher
 from readyby.sources.models import ModelSource
 
 _RETRY_SECONDS = 2
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _log = logging.getLogger(__name__)
 
 
 async def run_operator(settings: Settings) -> None:
     """Returns on SIGTERM or SIGINT. Raises UnavailableError when the Lease is lost."""
     configuration = await load_configuration()
-    # A tick makes a hundred thousand short-lived objects. By default they would set off full collections, each of
-    # which stalls a large fleet for a fifth of a second.
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     operator = _Operator(settings, configuration)
     operator.take_signals()
     _log.info("starting", extra={"version": __version__, "namespaces": list(settings.namespaces) or "all"})
@@ -89,7 +84,7 @@ class _Operator:
     async def run(self) -> None:
         settings = self._settings
         async with serving(settings.listen_host, settings.listen_port, self._health, self._metrics.registry):
-            await _until_one_ends(self._stopping.wait(), self._stand_by_then_lead())
+            await _until_one_ends(self._stopping.wait(), self._stand_by_then_lead(), collect_garbage())
 
     async def close(self) -> None:
         self._fleet.stop()

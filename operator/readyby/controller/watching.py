@@ -5,7 +5,6 @@ if discovery lacked the kind when it started. So it is checked against a list no
 """
 
 import asyncio
-import gc
 import logging
 import time
 from collections.abc import Callable
@@ -62,7 +61,6 @@ class Watcher:
         while True:
             try:
                 if await self._list() is not None:  # or kopf would not find the kind
-                    gc.collect()  # the last run left cycles, and the operator otherwise collects seldom
                     await self._run_kopf()
             except Exception as error:
                 self._report(error)

@@ -8,6 +8,7 @@ from readyby.api import names
 from readyby.api.finding import Finding
 from readyby.api.reasons import Reason
 from readyby.api.rollout import Pace
+from readyby.api.sharing import shared
 from readyby.lifecycle import field_managers
 
 
@@ -22,6 +23,9 @@ class Live:
         """The items of a list come without their kind."""
         metadata = dict(body["metadata"])
         managers = metadata.pop("managedFields", [])
+        if template := body.get("spec", {}).get("template"):  # most of the rest, and much alike across a fleet
+            pod = {field: shared(value) for field, value in template.get("spec", {}).items()}
+            body = body | {"spec": body["spec"] | {"template": template | {"spec": pod}}}
         return cls(
             body | {"apiVersion": api_version, "kind": kind, "metadata": metadata},
             field_managers.count_writers(managers),
