@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections import Counter
 
 import pytest
 import urllib3
@@ -78,6 +77,8 @@ def test_a_bounded_queue_keeps_the_target_that_an_unbounded_one_loses(sandbox, n
 @needs_haproxy
 def test_the_gateway_comes_changes_and_goes_without_losing_a_request(sandbox, namespace, llm, operator):
     lagging = simulated(endpoint_lag_seconds=1)
+    # Or vLLM closes an idle connection after 5 s, which can cross with a request whatever the gateway does.
+    lagging["env"].append({"name": "VLLM_HTTP_TIMEOUT_KEEP_ALIVE", "value": "600"})
     llm.apply(scaling={"maxReplicas": 1}, engine=lagging).wait_ready()
     engines = pods(llm, "server")
     with traffic(llm.url, 4, 10, 300, finish=True, keep_alive_clients=32) as users:
@@ -91,7 +92,7 @@ def test_the_gateway_comes_changes_and_goes_without_losing_a_request(sandbox, na
             llm.wait_ready().patch(overload=None)
             llm.wait(lambda: front(llm) == "server")
     results = users.results + long_streams.results
-    assert Counter(result.outcome for result in results) == {Outcome.OK: len(results)}
+    assert results and [result for result in results if not result.ok] == []
     assert pods(llm, "server") == engines
     kinds = ("Deployment", "Service", "PodDisruptionBudget")
     llm.wait(lambda: [len(sandbox.api.list(kind, namespace)) for kind in kinds] == [1, 1, 1])
