@@ -40,7 +40,7 @@ def test_longer_prompts_count_as_demand():
 
 def test_requests_whose_clients_gave_up_count_as_demand():
     fleet = Timeline(policy_of(), serve=lambda rate, _: Service(min(rate, 5), 10, abandoned=max(0, rate - 5)))
-    assert fleet.run(60, 19).replicas == 4
+    assert (4, "Demand") in [claim[:2] for claim in fleet.run(60, 19).claims]
 
 
 def test_the_count_does_not_compound_while_pods_load():
