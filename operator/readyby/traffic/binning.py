@@ -4,16 +4,16 @@ import math
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import compress, pairwise, repeat
 from math import floor
-from operator import add, le, not_
-from typing import Any
+from operator import le, not_
 
 from readyby.api.errors import InputError
-from readyby.traffic.recording import LONGEST_SPAN_DAYS, Lengths, Recording
+from readyby.traffic.lengths import LengthCounts
+from readyby.traffic.recording import LONGEST_SPAN_DAYS, Recording
 
 _LOG_BIN_SECONDS = 10
 _MOST_BINS = LONGEST_SPAN_DAYS * 86_400 // _LOG_BIN_SECONDS
@@ -70,34 +70,42 @@ class RequestBins:
         self._absolute = absolute
         self._first = 0
         self._series = {"requests": _zeros(0)}
-        self._lengths = {False: Lengths(), True: Lengths()}
+        self._lengths = {False: LengthCounts(), True: LengthCounts()}
         self._sample: list[tuple[int, int]] = []
         self._sample_every, self._rows_seen = 1, 0
 
     def add(self, rows: Rows) -> None:
         self._cover(min(rows.times), max(rows.times))
-        first, requests = self._first, self._series["requests"]
-        bins = [floor(time / _LOG_BIN_SECONDS) - first for time in rows.times]
-        for index in bins:
-            requests[index] += 1
+        first, width = self._first, float(_LOG_BIN_SECONDS)
+        bins = [floor(time / width) - first for time in rows.times]
+        self._count("requests", bins)
         for name, tokens in (("inputs", rows.inputs), ("outputs", rows.outputs)):
             if tokens is not None:
-                sums = self._named(name)
-                for index, length in zip(bins, tokens, strict=True):
-                    if length is None:
-                        self._named(f"unknown {name}")[index] += 1
-                    else:
-                        sums[index] += length
+                self._add_up(name, bins, tokens)
         self._keep_sample(rows)
         if rows.deferrable is None or not any(rows.deferrable):
-            _count_lengths(self._lengths[False], rows.inputs or (), rows.outputs or ())
+            self._lengths[False].add(rows.inputs or (), rows.outputs or ())
             return
-        deferrable = self._named("deferrable")
-        for index in compress(bins, rows.deferrable):
-            deferrable[index] += 1
+        self._count("deferrable", compress(bins, rows.deferrable))
         for can_wait, mask in ((True, rows.deferrable), (False, list(map(not_, rows.deferrable)))):
             inputs, outputs = (list(compress(tokens or (), mask)) for tokens in (rows.inputs, rows.outputs))
-            _count_lengths(self._lengths[can_wait], inputs, outputs)
+            self._lengths[can_wait].add(inputs, outputs)
+
+    def _count(self, name: str, bins: Iterable[int]) -> None:
+        with self._view(name) as counts:
+            for index in bins:
+                counts[index] += 1.0
+
+    def _add_up(self, name: str, bins: Sequence[int], tokens: Sequence[float | None]) -> None:
+        unknown = []
+        with self._view(name) as sums:
+            for index, length in zip(bins, tokens, strict=True):
+                if length is None:
+                    unknown.append(index)
+                else:
+                    sums[index] += length
+        if unknown:
+            self._count(f"unknown {name}", unknown)
 
     def _keep_sample(self, rows: Rows) -> None:
         if rows.inputs is None or rows.outputs is None:
@@ -110,10 +118,11 @@ class RequestBins:
         if len(self._sample) > _LARGEST_SAMPLE:
             self._sample, self._sample_every = self._sample[::2], 2 * self._sample_every
 
-    def _named(self, name: str) -> "array[float]":
+    def _view(self, name: str) -> "memoryview[float]":
+        """An array is quicker to write through a view, but cannot grow until that is released."""
         if name not in self._series:
             self._series[name] = _zeros(len(self._series["requests"]))
-        return self._series[name]
+        return memoryview(self._series[name]).cast("B").cast("d")
 
     def _cover(self, earliest: float, latest: float) -> None:
         size = len(self._series["requests"])
@@ -156,24 +165,11 @@ class RequestBins:
             input_tokens=means[0],
             output_tokens=means[1],
             deferrable=series.get("deferrable"),
-            lengths=self._lengths[False],
-            deferrable_lengths=self._lengths[True],
+            lengths=self._lengths[False].finish(),
+            deferrable_lengths=self._lengths[True].finish(),
             length_sample=tuple(self._sample),
             warnings=tuple(warnings),
         )
-
-
-def _count_lengths(lengths: Lengths, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-    for counter, values in ((lengths.inputs, inputs), (lengths.outputs, outputs)):
-        counter.update(values)
-    if lengths.inputs.pop(None, 0) + lengths.outputs.pop(None, 0):  # type: ignore[call-overload]
-        whole = [pair for pair in zip(inputs, outputs, strict=False) if None not in pair]
-        inputs, outputs = [pair[0] for pair in whole], [pair[1] for pair in whole]
-    totals, steps = list(map(add, inputs, outputs)), lengths.steps
-    lengths.totals.update(totals)
-    so_far = steps.get
-    for total, answer in zip(totals, outputs, strict=False):
-        steps[total] = so_far(total, 0) + answer
 
 
 def _grid(requests: Sequence[float]) -> int:

@@ -209,10 +209,11 @@ class _Parser:
             except BadValueError as error:
                 raise BadValueError(f"{self._name(role)}: {error}") from None
         labels = {role: list(map(str, cells[role])) for role in self._labels if role in cells}
-        for role, found in labels.items():
+        distinct = {role: set(found) for role, found in labels.items()}
+        for role, found in distinct.items():
             if len(self._labels[role]) <= _MOST_LABELS:
                 self._labels[role].update(found)
-        can_wait = {label: label.strip().lower() in self._deferrable for label in set(labels.get("class", ()))}
+        can_wait = {label: label.strip().lower() in self._deferrable for label in distinct.get("class", ())}
         return Rows(
             values["time"],
             values.get("rate") or values.get("count"),

@@ -202,8 +202,7 @@ class CsvTable:
             for row in rows:
                 if len(row) < width or any(cell.strip() for cell in row[width:]):
                     raise BadValueError(f"has {len(row)} fields where the header has {width}")
-        columns = list(zip(*rows, strict=False))
-        return [columns[position] for position in positions]
+        return [[row[position] for row in rows] for position in positions]
 
 
 def _find_header(head: list[str], is_header: Callable[[list[str]], bool]) -> tuple[int, str, list[str]]:
@@ -266,14 +265,20 @@ class JsonTable:
         for position in positions:
             values: list[Any] = objects
             for key in self._paths[position]:
-                values = [value.get(key) if type(value) is dict else None for value in values]
+                try:
+                    values = [value[key] for value in values]
+                except (KeyError, TypeError):
+                    values = [value.get(key) if type(value) is dict else None for value in values]
             columns.append(values)
         return columns
 
 
 def _objects(lines: list[str]) -> list[dict[str, Any]]:
     try:
-        objects: list[Any] = json.loads("[" + ",".join([line.strip("\ufeff, \n") for line in lines]) + "]")
+        try:
+            objects: list[Any] = json.loads(f"[{','.join(lines)}]")
+        except ValueError:  # few files need each line trimmed
+            objects = json.loads("[" + ",".join([line.strip("\ufeff, \n") for line in lines]) + "]")
     except (ValueError, RecursionError):
         raise BadValueError("is not valid JSON") from None
     if len(objects) != len(lines) or set(map(type, objects)) != {dict}:

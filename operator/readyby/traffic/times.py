@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from itertools import repeat
+from math import floor
 from operator import sub
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -19,7 +20,7 @@ from readyby.traffic.table import BadValueError
 _EPOCH_SECONDS = (1e9, 4e9)
 _SPREADSHEET_DAYS = (40_000, 60_000)  # the years 2009 to 2064
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001 (wall-clock arithmetic)
-_QUARTER_HOUR = 900  # every zone changes its offset on one
+_QUARTER_HOUR = 900.0  # every zone changes its offset on one
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _WRITTEN = re.compile(
     r"\[?(?P<date>.*?\d)[ T:,@_]+(?:at )?(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
@@ -66,10 +67,11 @@ class NumericTimes:
         return "s"
 
     def read(self, values: Sequence[Any]) -> list[float]:
-        numbers = self._numbers.read(values)
-        if None in numbers:
-            raise BadValueError("is empty")
-        return numbers if self._per_second == 1 else [number / self._per_second for number in numbers]
+        numbers, per_second = self._numbers.read(values), self._per_second
+        try:
+            return [number / per_second for number in numbers]
+        except TypeError:
+            raise BadValueError("is empty") from None
 
 
 def _is_epoch(seconds: float) -> bool:
@@ -102,7 +104,7 @@ class WrittenTimes:
         self._repeated: set[float] = set()
         self._last_repeated: float | None = None
         self._fold = 0
-        self._plain_offsets: dict[float, float] = {}  # of each quarter hour that came only once
+        self._plain_offsets: dict[int, float] = {}  # of each quarter hour that came only once
         self._midnight: Callable[[str], float] = functools.lru_cache(2**10)(self._midnight_of)
 
     def read(self, values: Sequence[Any]) -> list[float]:
@@ -148,18 +150,19 @@ class WrittenTimes:
         return midnight
 
     def _all_from_local(self, walls: list[float]) -> list[float]:
-        known = self._plain_offsets.get
-        return [
-            self._from_local(wall) if (offset := known(wall // _QUARTER_HOUR)) is None else wall - offset
-            for wall in walls
-        ]
+        offsets = self._plain_offsets
+        try:
+            return [wall - offsets[floor(wall / _QUARTER_HOUR)] for wall in walls]
+        except KeyError:
+            return list(map(self._from_local, walls))
 
     def _from_local(self, wall: float) -> float:
-        if (known := self._plain_offsets.get(wall // _QUARTER_HOUR)) is not None:
+        quarter = floor(wall / _QUARTER_HOUR)
+        if (known := self._plain_offsets.get(quarter)) is not None:
             return wall - known
-        first, second = self._offsets_in(wall // _QUARTER_HOUR)
+        first, second = self._offsets_in(quarter)
         if first <= second:
-            self._plain_offsets[wall // _QUARTER_HOUR] = first
+            self._plain_offsets[quarter] = first
             return wall - first
         # The clocks went back, so this time came twice. Taking all as the first would double that hour's traffic.
         if self._each_time_once:
@@ -173,7 +176,7 @@ class WrittenTimes:
         self._warn("the log covers an hour that came twice as the clocks went back; the order of its rows decided")
         return wall - (second if self._fold else first)
 
-    def _offsets_in(self, quarter: float) -> tuple[float, float]:
+    def _offsets_in(self, quarter: int) -> tuple[float, float]:
         if self._zone is None:
             self._warn("the times name no zone and were read as UTC; --time-zone changes that")
             return 0, 0
