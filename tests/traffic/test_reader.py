@@ -271,3 +271,11 @@ def test_the_published_traces_keep_their_totals(shared_data):
     week = read_traffic(shared_data / "traces" / "azure2024_code.csv")
     assert (week.seconds, round(sum(week.requests), -3)) == (7 * 86_400, 16_804_000)
     assert sum(read_traffic(shared_data / "traces" / "azure2023_conv.csv").requests) == 19_366
+
+
+def test_a_quote_far_down_the_file_is_read_and_later_lines_keep_their_numbers(read):
+    plain = "0,1,a\n" * 3000
+    text = f't_s,isl,note\n{plain}1,2,"b,\nc"\n{plain}2,2000000000,d\n3,4,e\n'
+    recording = read(text, skip_bad_rows=True)
+    assert sum(recording.requests) == 6002
+    assert "line 6,004: isl: '2000000000' is too large" in recording.warnings[0]

@@ -185,7 +185,7 @@ class _Parser:
                     yield f"line {lines[position]:,}: {error}"
             position += len(part)
 
-    def _cells(self, table: Table, rows: list[Any], *, filtered: bool = True) -> dict[str, Sequence[Any]]:
+    def _cells(self, table: Table, rows: Sequence[Any], *, filtered: bool = True) -> dict[str, Sequence[Any]]:
         found = table.columns(rows, [*self._roles.values(), *self._filters])
         cells = dict(zip(self._roles, found, strict=False))
         if filtered and self._filters:
@@ -224,9 +224,13 @@ class _Parser:
 
     def _amounts(self, cells: Sequence[Any]) -> list[Any]:
         numbers = self._numbers.read(cells, whole=not self.is_trace)
-        known = list(filter(None, numbers)) or [0]
-        if min(known) < 0 or max(known) > _LARGEST_VALUE:
-            raise BadValueError(f"{cells[0]!r} is {'negative' if min(known) < 0 else 'too large'}")
+        try:
+            least, total = min(numbers), sum(numbers)
+        except TypeError:  # some are unknown
+            least, total = min(filter(None, numbers), default=0), sum(filter(None, numbers))
+        # A sum is quicker to take than a maximum, and nearly always settles it.
+        if least < 0 or (total > _LARGEST_VALUE and max(filter(None, numbers)) > _LARGEST_VALUE):
+            raise BadValueError(f"{cells[0]!r} is {'negative' if least < 0 else 'too large'}")
         return numbers
 
     def _check_kind(self, rows: Rows) -> bool:

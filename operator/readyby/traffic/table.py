@@ -13,13 +13,14 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
 from readyby.api.errors import InputError
+from readyby.traffic.grid import Grid, split_evenly
 
 # Enough rows for the work on them to run in C, and few enough to be small when each holds a whole prompt.
 _CHUNK_ROWS = 1024
@@ -53,7 +54,7 @@ class BadValueError(ValueError):
 @dataclass(frozen=True)
 class Chunk:
     first_line: int
-    rows: list[Any]
+    rows: Sequence[Any]
 
 
 @contextlib.contextmanager
@@ -155,24 +156,32 @@ class CsvTable:
         self._skipped, self.separator, self.header = _find_header(head, is_header)
         csv.field_size_limit(_LONGEST_LINE)
         self._source = source
-        lines = chain(head[self._skipped :], source.rest)
+        self._lines = chain(head[self._skipped :], source.rest)
+        self._is_plain = self.separator != " " and not any('"' in line for line in head[self._skipped :])
+
+    def _reader(self, lines: Iterable[str]) -> Any:
         spaced = self.separator == " "
-        self._reader = csv.reader(
-            map(str.strip, lines) if spaced else lines,
-            delimiter=self.separator,
-            skipinitialspace=True,
-        )
+        return csv.reader(map(str.strip, lines) if spaced else lines, delimiter=self.separator, skipinitialspace=True)
 
     def chunks(self) -> Iterator[Chunk]:
+        """Until the first quote, each line is a row, and most chunks can be split at once."""
+        first_line = self._skipped + 1
+        lines: list[str] = []
+        while self._is_plain and (lines := self._source.chunk_of(self._lines)) and '"' not in (text := "".join(lines)):
+            yield Chunk(first_line, split_evenly(text, self.separator, len(self.header)) or list(self._reader(lines)))
+            first_line += len(lines)
+        yield from self._quoted_chunks(self._reader(chain(lines, self._lines)), first_line)
+
+    def _quoted_chunks(self, reader: Any, start_line: int) -> Iterator[Chunk]:
         while True:
-            first_line = self._skipped + self._reader.line_num + 1
+            first_line = start_line + reader.line_num
             try:
-                rows = self._source.chunk_of(self._reader)
+                rows = self._source.chunk_of(reader)
             except csv.Error:
                 raise InputError(f"a quote after line {first_line:,} is never closed") from None
             if not rows:
                 return
-            if self._skipped + self._reader.line_num + 1 - first_line != len(rows):
+            if start_line + reader.line_num - first_line != len(rows):
                 self._refuse_swallowed_rows(Chunk(first_line, rows))
             yield Chunk(first_line, rows)
 
@@ -196,7 +205,9 @@ class CsvTable:
             return True
         return cells[0].startswith("#") and not _SPREADSHEET_ERROR.fullmatch(cells[0])
 
-    def columns(self, rows: list[list[str]], positions: Sequence[int]) -> list[Sequence[Any]]:
+    def columns(self, rows: Sequence[list[str]], positions: Sequence[int]) -> list[Sequence[Any]]:
+        if isinstance(rows, Grid):
+            return [rows.column(position) for position in positions]
         width = len(self.header)
         if set(map(len, rows)) != {width}:
             for row in rows:
@@ -259,7 +270,7 @@ class JsonTable:
     def is_filler(self, row: str) -> bool:
         return row.strip("\ufeff\x1a \t\n")[:1] in ("", "#", "/", "`")
 
-    def columns(self, rows: list[str], positions: Sequence[int]) -> list[Sequence[Any]]:
+    def columns(self, rows: Sequence[str], positions: Sequence[int]) -> list[Sequence[Any]]:
         objects = _objects(rows)
         columns: list[Sequence[Any]] = []
         for position in positions:
@@ -273,7 +284,7 @@ class JsonTable:
         return columns
 
 
-def _objects(lines: list[str]) -> list[dict[str, Any]]:
+def _objects(lines: Sequence[str]) -> list[dict[str, Any]]:
     try:
         try:
             objects: list[Any] = json.loads(f"[{','.join(lines)}]")
