@@ -5,13 +5,19 @@ each stalls the loop for a fifth of a second. With fewer young collections full 
 """
 
 import asyncio
+import contextlib
+import ctypes
 import gc
 
 _OBJECTS_BETWEEN_YOUNG_COLLECTIONS = 20_000
-_FULL_EVERY_SECONDS = 30
+_FULL_EVERY_SECONDS = 90
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 async def collect_garbage() -> None:
+    # By default each thread keeps a heap of its own, as large as the largest answer that it ever read.
+    with contextlib.suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     gc.freeze()  # the libraries' own objects need never be looked at again
     gc.set_threshold(_OBJECTS_BETWEEN_YOUNG_COLLECTIONS)
     while True:

@@ -16,7 +16,7 @@ from readyby.controller.gauges import Gauges
 from readyby.controller.report import Report
 from readyby.controller.status import derive_status, is_worth_writing
 
-_DERIVE_EVERY_SECONDS = 15
+_DERIVE_EVERY_SECONDS = 30
 # An object with no status already reads as in progress, and most plans take milliseconds.
 _QUIET_WHILE_PLANNING_SECONDS = 15
 _GOOD_WHEN_TRUE = (ConditionType.READY, ConditionType.SIZED, ConditionType.METRICS_AVAILABLE)

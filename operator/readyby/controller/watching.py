@@ -138,9 +138,17 @@ class Watcher:
             _log.exception("cannot read the object", extra=fields)
 
 
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """No handler of ours wants a diff, for which kopf would copy the whole object on each event."""
+
+    def build(self, **_: Any) -> Any:
+        return {}
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffs()
     settings.scanning.disabled = True  # scanning needs rights on CRDs and namespaces
     settings.watching.server_timeout = WATCH_SECONDS
     settings.watching.client_timeout = WATCH_SECONDS + 5

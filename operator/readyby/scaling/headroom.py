@@ -1,6 +1,6 @@
 """How many replicas a forecast needs, given how wrong past forecasts were and how much goodput is in hand.
 
-The constants were tuned on the traces of `make bench-scaling`, and checked on scaled and shifted copies of them.
+The constants were tuned on the traces of `make bench-scaling`.
 """
 
 import math
