@@ -891,7 +891,7 @@ spec:
                 - limitedBy
                 - warmUpSeconds
                 type: object
-                description: The scaler's figures, at most a minute old.
+                description: The scaler's figures, up to two minutes old.
               warmUp:
                 properties:
                   pod:

@@ -20,7 +20,7 @@ from sandbox.network import LOOPBACK
 _NAMESPACES = 10
 _SCRAPE_SECONDS = 5
 _PATIENCE_SECONDS = 600
-_SETTLE_SECONDS = 70  # status carries its figures at most a minute late
+_SETTLE_SECONDS = 110  # status carries its figures that late
 _TRIALS = 40
 
 

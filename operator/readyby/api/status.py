@@ -80,7 +80,7 @@ class Status(ApiModel):
     ready_replicas: int | None = Field(None, description="Replicas that serve.")
     decision: DecisionStatus | None = Field(None, description="Why the count is what it is.")
     next_change: NextChange | None = Field(None, description="The timetable's next change.")
-    measured: Measured | None = Field(None, description="The scaler's figures, at most a minute old.")
+    measured: Measured | None = Field(None, description="The scaler's figures, up to two minutes old.")
     warm_up: WarmUp | None = Field(None, description="Where the latest start's time went.")
     last_window: LastWindow | None = Field(None, description="The latest window to open.")
     learned: FreeForm | None = Field(None, description="The scaler's memory: warm-up, capacity and forecast.")

@@ -1,5 +1,6 @@
 """What all reconcilers share."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -19,6 +20,8 @@ class Context:
     poller: Poller
     models: ModelSource
     metrics: Metrics
+    # Status writes that bring no news go one at a time, and so leave the API server to those that do.
+    routine_writes: asyncio.Lock = field(default_factory=asyncio.Lock)
     # Threads of their own, so that a slow hub delays neither Prometheus nor name look-ups, and so that looking for
     # better plans does not delay one that a user is waiting for.
     planners: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(8, "planner"))

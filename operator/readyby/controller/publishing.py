@@ -1,5 +1,6 @@
 """Tells the user what a pass found: in status, in events and in metrics."""
 
+import random
 import time
 from collections.abc import Iterator
 
@@ -8,26 +9,31 @@ from pydantic import ValidationError
 from readyby.api.finding import Finding
 from readyby.api.reasons import ConditionType, Reason
 from readyby.api.status import Status
-from readyby.cluster.client import Client, Object
+from readyby.cluster.client import Object
 from readyby.cluster.events import Events
 from readyby.cluster.kinds import Ref
 from readyby.controller.conditions import Verdict
+from readyby.controller.context import Context
 from readyby.controller.gauges import Gauges
 from readyby.controller.report import Report
 from readyby.controller.status import derive_status, is_worth_writing
 
 _DERIVE_EVERY_SECONDS = 30
+_MOST_SLOWNESS = 1.5
 # An object with no status already reads as in progress, and most plans take milliseconds.
 _QUIET_WHILE_PLANNING_SECONDS = 15
 _GOOD_WHEN_TRUE = (ConditionType.READY, ConditionType.SIZED, ConditionType.METRICS_AVAILABLE)
 
 
 class Publisher:
-    def __init__(self, client: Client, events: Events, ref: Ref, body: Object) -> None:
-        self._client = client
+    def __init__(self, context: Context, events: Events, ref: Ref, body: Object) -> None:
+        self._client = context.client
+        self._routine_writes = context.routine_writes
         self._events = events
         self._ref = ref
         self._uid = body["metadata"]["uid"]
+        # Or a fleet that started together would write its figures together, and hold up its decisions meanwhile.
+        self._slowness = random.Random(self._uid).uniform(1, _MOST_SLOWNESS)
         self._version = 0
         self._written_at = time.monotonic()
         self._created_at = self._derived_at = time.monotonic()
@@ -45,7 +51,7 @@ class Publisher:
 
     async def publish(self, report: Report) -> None:
         now, gist = time.monotonic(), _gist(report)
-        is_repeat = gist == self._gist and now - self._derived_at < _DERIVE_EVERY_SECONDS
+        is_repeat = gist == self._gist and now - self._derived_at < _DERIVE_EVERY_SECONDS * self._slowness
         is_first_plan = report.workload.planning and not report.workload.live and self.stored.observed_generation < 0
         if is_repeat or (is_first_plan and now - self._created_at < _QUIET_WHILE_PLANNING_SECONDS):
             self.gauges.record(report, self._latest)
@@ -55,15 +61,22 @@ class Publisher:
         self._latest = status
         self.gauges.record(report, status)
         await self._events.warn(dict(_warnings(report, verdicts)))
-        if is_worth_writing(status, self.stored, time.monotonic() - self._written_at):
-            patch = [
-                {"op": "test", "path": "/metadata/uid", "value": self._uid},
-                {"op": "add", "path": "/status", "value": status.to_wire()},
-            ]
-            written = await self._client.patch(self._ref, patch, "status")
-            self._version = max(self._version, int(written["metadata"]["resourceVersion"]))
-            self.stored, self._written_at = status, time.monotonic()
+        if is_worth_writing(status, self.stored, 0):
+            await self._write(status)
+        elif is_worth_writing(status, self.stored, (now - self._written_at) / self._slowness):
+            async with self._routine_writes:
+                await self._write(status)
         self._gist, self._derived_at = gist, now
+
+    async def _write(self, status: Status) -> None:
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": self._uid},
+            {"op": "add", "path": "/status", "value": status.to_wire()},
+        ]
+        began = time.monotonic()
+        written = await self._client.patch(self._ref, patch, "status")
+        self._version = max(self._version, int(written["metadata"]["resourceVersion"]))
+        self.stored, self._written_at = status, began
 
 
 def _gist(report: Report) -> object:

@@ -49,7 +49,7 @@ class Reconciler:
         self._synced: tuple[float, Workload | None] | None = None  # when, and what was found; None after a change
 
         events = Events(context.client, self._ref, self.uid)
-        self._publisher = Publisher(context.client, events, self._ref, body)
+        self._publisher = Publisher(context, events, self._ref, body)
         deferrer = Deferrer(context, self._ref)
         self._counter = Counter(context, events, deferrer, self._publisher.stored, self._is_spec_current)
         self._children = Children(
