@@ -43,11 +43,18 @@ class _End(asyncio.Protocol):
 class _ClientEnd(_End):
     def __init__(self, pick: Callable[[], tuple[str, int] | None]) -> None:
         self._pick = pick
+        self._early: list[bytes] = []
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self.transport.pause_reading()
         self._connecting = asyncio.create_task(self._connect())
+
+    def data_received(self, data: bytes) -> None:
+        if self.peer:
+            super().data_received(data)
+        else:  # not paused in connection_made, which early releases of Python 3.11 would ignore
+            self._early.append(data)
+            self.transport.pause_reading()
 
     async def _connect(self) -> None:
         pod_end = _End()
@@ -60,6 +67,7 @@ class _ClientEnd(_End):
             self.transport.abort()
             return
         self.peer = pod_end
+        pod_end.transport.write(b"".join(self._early))
         if self.transport.is_closing():
             pod_end.transport.close()
         self.transport.resume_reading()
