@@ -212,8 +212,8 @@ async def test_the_cache_follows_the_model_its_layout_and_the_gpu(vllm):
     assert status == 1 and "KV cache is needed, which is larger than" in log
     await vllm.start("--max-model-len=32768", "-tp", "4", **llama)
     (info,) = await vllm.samples("vllm:cache_config_info")
-    # About 38 GiB is left on each GPU, at 80 KiB a token.
-    assert int(info.labels["kv_cache_size_tokens"]) == pytest.approx(500_000, rel=0.1)
+    # The weights leave 40 GiB of each GPU's budget, overhead takes a few of them, and a token is 80 KiB.
+    assert 33 < int(info.labels["kv_cache_size_tokens"]) * 80 / 2**20 < 39
 
 
 async def test_a_shape_can_come_from_a_folder(vllm, tmp_path):
