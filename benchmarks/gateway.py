@@ -37,7 +37,8 @@ _ADDED_TARGET_MILLISECONDS, _REFUSAL_TARGET_MILLISECONDS = 5, 100
 # The default simulated replica, and the limits of examples/overload/gateway.yaml.
 _CAPACITY_PER_SECOND, _REQUEST = 5, Request(1150, 240)
 _RUNNING, _QUEUED = 24, 2
-_WIDE_RUNNING, _DERIVED_RUNNING, _WIDE_QUEUED = 32, 120, 4  # the second follows from that capacity, with no pin
+_WIDE_RUNNING = 32
+_DERIVED_RUNNING, _DERIVED_QUEUED, _DERIVED_TOKENS = 120, 4, 14_375  # what follows from that capacity, with no pin
 _USUAL_PER_SECOND, _USUAL_SECONDS = 3, 15
 _BURST_SECONDS = 30
 
@@ -167,9 +168,12 @@ async def _main() -> bool:
     print("| | answered | of those, in time | p99 first token | p99 per token | slowest refusal |\n" + "|---" * 6 + "|")
     with _engine(engine) as url:
         await _burst("unbounded, from idle", url, from_idle=True)
-    with _engine(engine, "--max-num-queued-reqs", str(_DERIVED_RUNNING + _WIDE_QUEUED)) as url:
+    derived = ("--max-num-queued-reqs", str(_DERIVED_RUNNING + _DERIVED_QUEUED))
+    with _engine(engine, *derived) as url:
         await _burst("bounded, 120 + 4, from idle", url, from_idle=True)
-    wide = ("--max-num-seqs", str(_WIDE_RUNNING), "--max-num-queued-reqs", str(_WIDE_RUNNING + _WIDE_QUEUED))
+    with _engine(engine, *derived, "--max-num-queued-tokens", str(_DERIVED_TOKENS)) as url:
+        verdicts.append(_is_protected(await _burst("the same, and 14,375 unread tokens", url, from_idle=True)))
+    wide = ("--max-num-seqs", str(_WIDE_RUNNING), "--max-num-queued-reqs", str(_WIDE_RUNNING + _DERIVED_QUEUED))
     with _engine(engine, *wide) as url:
         await _burst("bounded, 32 + 4, from idle", url, from_idle=True)
     with _engine(engine, "--max-num-seqs", str(_RUNNING), "--max-num-queued-reqs", str(_RUNNING + _QUEUED)) as url:

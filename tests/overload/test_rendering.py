@@ -27,9 +27,8 @@ def rendered(**spec):
     return resource, record, render(resource, record)
 
 
-def limit(**spec):
+def limit(flag="--max-num-queued-reqs", **spec):
     arguments = rendered(**spec)[2][0]["spec"]["template"]["spec"]["containers"][0]["args"]
-    flag = "--max-num-queued-reqs"
     return int(arguments[arguments.index(flag) + 1]) if flag in arguments else None
 
 
@@ -42,6 +41,42 @@ def test_the_engines_limit_is_what_runs_plus_what_may_wait():
     assert limit(**bounded, capacity=CAPACITY, workload={"concurrentRequests": 150, "tokensPerRequest": 1000}) == 182
     held = rendered(**bounded)[1].plan.kv_cache_tokens // (1150 + 240)
     assert limit(**bounded) == limit(**bounded, capacity=CAPACITY | {"measuredOn": {"gpuType": "L4"}}) == held + 32
+
+
+def test_unread_prompts_are_bounded_by_what_a_replica_reads_within_the_first_token_target():
+    def tokens(queue=2, **spec):
+        defaults = {"overload": {"maxQueuedRequests": queue}, "capacity": CAPACITY}
+        return limit("--max-num-queued-tokens", **defaults | spec)
+
+    assert tokens() == 5 * 1150 * 2.5
+    assert tokens(capacity={"outputTokensPerSecond": 1200, "inputTokens": 1150, "outputTokens": 240}) == tokens()
+    assert tokens(queue=32) == 8192 + 32 * 1150  # one step, and the queue that was asked for
+    assert tokens(engine={"extraArgs": ["--max_num_queued_tokens", "9000"]}) is None
+    assert tokens(capacity={"requestsPerSecond": 5}) is None
+    assert tokens(capacity=CAPACITY | {"measuredOn": {"gpuType": "L4"}}) is None
+    assert tokens(sizing={"maxNumSeqs": 24}) is None
+    assert tokens(engine={"image": "vllm/vllm-openai:v0.28.0"}) is None
+    assert tokens(overload={"maxQueuedRequests": 2, "gateway": {"enabled": True}}) is None
+    assert tokens(overload=None) is None
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({"overload": {"maxQueuedRequests": 4}}, None),
+        (
+            {"overload": {"maxQueuedRequests": 32}},
+            "waits about 6.4 s, and the first token is due in 2.5 s; lower it to 6",
+        ),
+        ({"overload": {"maxQueuedRequests": 4}, "capacity": {"requestsPerSecond": 5}}, "with inputTokens"),
+        ({"overload": {"gateway": {"enabled": True}}}, "up to 120 requests at once, but it is known to read only 12"),
+        ({"overload": {"gateway": {"enabled": True}}, "sizing": {"maxNumSeqs": 24}}, None),
+    ],
+)
+def test_limits_that_let_admitted_requests_be_late_are_warned_of(spec, expected):
+    resource, record, _ = rendered(**{"capacity": CAPACITY} | spec)
+    warnings = admission_warnings(resource.spec, record.plan, record.engine_version)
+    assert [expected in warning for warning in warnings] == [True] if expected else not warnings
 
 
 def test_a_release_without_the_limit_is_pointed_to_the_gateway():

@@ -1,14 +1,18 @@
 """How many requests one replica takes in: those that it can run within the slo, and those that may wait."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from readyby.api.plan import Plan
 from readyby.api.resource import Spec
 from readyby.scaling.policy import measured_elsewhere
 from readyby.sizing.engine import default_batch
+from readyby.sizing.flags import read_flags
 from readyby.sizing.gpus import known_gpu
 from readyby.sizing.releases import release_of
+
+UNREAD_TOKENS_FLAG = "--max-num-queued-tokens"
 
 _FIRST_RELEASE_WITH_A_LIMIT = (0, 29)
 # The means of Microsoft's 2023 Azure trace of conversations. They shape pods, so they must not follow the scaler's.
@@ -28,13 +32,11 @@ class Admission(NamedTuple):
         running = _running(spec, plan)
         if spec.overload and spec.overload.max_queued_requests is not None:
             return cls(running, spec.overload.max_queued_requests)
-        starts_per_second = running / _longest_request_seconds(spec)
-        wait_seconds = _QUEUE_SHARE_OF_FIRST_TOKEN * spec.slo.time_to_first_token_milliseconds / 1000
-        return cls(running, max(_SHORTEST_QUEUE, math.floor(starts_per_second * wait_seconds)))
+        return cls(running, _short_queue(running / _longest_request_seconds(spec), spec))
 
 
 def engine_limit(spec: Spec, plan: Plan, engine_version: str) -> int | None:
-    """vLLM's limit counts the running requests too. It stays behind a gateway, so that adding one restarts nothing.
+    """vLLM's limit counts the running requests too. It stays behind a gateway, which clients may bypass.
 
     With an overflow it goes: HAProxy briefly exceeds its limits for a new replica and during its own update, and what
     an engine refuses can no longer be sent elsewhere.
@@ -46,6 +48,24 @@ def engine_limit(spec: Spec, plan: Plan, engine_version: str) -> int | None:
     return sum(Admission.of(spec, plan))
 
 
+def unread_tokens_limit(spec: Spec, plan: Plan, engine_version: str) -> int | None:
+    """A spike fills a wide batch with prompts that all have to be read, so a count of requests does not bound the wait.
+
+    A replica reads at least as fast as prompts arrive at its capacity: at 5 a second of 1,150 tokens, 14,375 in 2.5 s.
+    The limit is never below one step's tokens plus the queue that was asked for. A gateway's engines have none, since
+    they would refuse what it has admitted.
+    """
+    prompts = _prompts_read_in_time(spec, plan)
+    if prompts is None or _pinned_batch(spec) or spec.has_gateway or engine_limit(spec, plan, engine_version) is None:
+        return None
+    if _bounds_unread_tokens_itself(spec):
+        return None
+    assert spec.capacity and spec.capacity.input_tokens
+    step_tokens = plan.max_num_batched_tokens or _default_batch(spec, plan)[0]
+    queued_tokens = Admission.of(spec, plan).queued * spec.capacity.input_tokens
+    return math.ceil(round(max(prompts * spec.capacity.input_tokens, step_tokens + queued_tokens), 6))
+
+
 def admission_warnings(spec: Spec, plan: Plan, engine_version: str) -> tuple[str, ...]:
     if not spec.has_gateway and not _is_bounded(spec):
         return ()
@@ -54,13 +74,56 @@ def admission_warnings(spec: Spec, plan: Plan, engine_version: str) -> tuple[str
             f"spec.overload.maxQueuedRequests: vLLM {engine_version} cannot bound its queue, so this does nothing;"
             " set spec.overload.gateway.enabled: true, or run vLLM 0.29 or later",
         )
-    if (spec.sizing and spec.sizing.max_num_seqs) or _within_slo(spec, plan):
-        return ()
-    return (
-        f"spec.overload: a replica takes {_running(spec, plan):,} requests before any waits, which fit its memory but"
-        " may miss the slo; state spec.capacity with outputTokens (`readyby calibrate` measures it), or pin"
-        " spec.sizing.maxNumSeqs",
-    )
+    return (*_batch_warnings(spec, plan), *_queue_warnings(spec, plan))
+
+
+def _batch_warnings(spec: Spec, plan: Plan) -> Iterator[str]:
+    if _pinned_batch(spec):
+        return
+    running, prompts = _running(spec, plan), _prompts_read_in_time(spec, plan)
+    if prompts is None or not _within_slo(spec, plan):
+        yield (
+            f"spec.overload: a replica takes {running:,} requests before any waits, which fit its memory but may miss"
+            " the slo; state spec.capacity with inputTokens and outputTokens (`readyby calibrate` measures them), or"
+            " pin spec.sizing.maxNumSeqs"
+        )
+    elif spec.has_gateway and running > prompts:
+        yield (
+            f"spec.overload: the gateway sends a replica up to {running:,} requests at once, but it is known to read"
+            f" only {math.floor(prompts):,} prompts within the first-token target, so a spike may make them late;"
+            " pin spec.sizing.maxNumSeqs, and calibrate with it"
+        )
+
+
+def _queue_warnings(spec: Spec, plan: Plan) -> Iterator[str]:
+    """When the replica is full, the queue moves at about its capacity."""
+    per_second, queued = _stated_per_second(spec, plan), Admission.of(spec, plan).queued
+    seconds = spec.slo.time_to_first_token_milliseconds / 1000
+    if _is_bounded(spec) and per_second and queued > max(_SHORTEST_QUEUE, per_second * seconds):
+        yield (
+            f"spec.overload.maxQueuedRequests: at {per_second:.3g} requests a second, the last of {queued:,} waits"
+            f" about {queued / per_second:,.1f} s, and the first token is due in {seconds:g} s; lower it to"
+            f" {_short_queue(per_second, spec):,}"
+        )
+
+
+def _short_queue(starts_per_second: float, spec: Spec) -> int:
+    wait_seconds = _QUEUE_SHARE_OF_FIRST_TOKEN * spec.slo.time_to_first_token_milliseconds / 1000
+    return max(_SHORTEST_QUEUE, math.floor(starts_per_second * wait_seconds))
+
+
+def _pinned_batch(spec: Spec) -> int | None:
+    return spec.sizing.max_num_seqs if spec.sizing else None
+
+
+def _bounds_unread_tokens_itself(spec: Spec) -> bool:
+    flags = read_flags(spec.engine.extra_args or (), [UNREAD_TOKENS_FLAG])
+    return any(flag.name == UNREAD_TOKENS_FLAG for flag in flags)
+
+
+def _default_batch(spec: Spec, plan: Plan) -> tuple[int, int]:
+    gpu = known_gpu(plan.gpu_type)
+    return default_batch(plan.gpu_type, (spec.gpu and spec.gpu.memory_gib) or (gpu.memory_gib if gpu else 0))
 
 
 def _is_bounded(spec: Spec) -> bool:
@@ -69,11 +132,9 @@ def _is_bounded(spec: Spec) -> bool:
 
 def _running(spec: Spec, plan: Plan) -> int:
     """vLLM's default batch is far more than most replicas can hold or serve in time, so alone it bounds nothing."""
-    if spec.sizing and spec.sizing.max_num_seqs:
-        return spec.sizing.max_num_seqs
-    gpu = known_gpu(plan.gpu_type)
-    memory_gib = (spec.gpu and spec.gpu.memory_gib) or (gpu.memory_gib if gpu else 0)
-    batch = plan.max_num_seqs or default_batch(plan.gpu_type, memory_gib)[1]
+    if pinned := _pinned_batch(spec):
+        return pinned
+    batch = plan.max_num_seqs or _default_batch(spec, plan)[1]
     held = plan.kv_cache_tokens and max(1, math.floor(plan.kv_cache_tokens / _request_tokens(spec, plan)))
     promised = (spec.workload and spec.workload.concurrent_requests) or 1
     return min(batch, max(promised, min(held or batch, _within_slo(spec, plan) or batch)))
@@ -81,11 +142,27 @@ def _running(spec: Spec, plan: Plan) -> int:
 
 def _within_slo(spec: Spec, plan: Plan) -> int | None:
     """Little's law: at its capacity, a replica with more in flight than this takes too long over each."""
-    capacity, output_tokens = spec.capacity, _stated_output_tokens(spec)
-    if capacity is None or output_tokens is None or measured_elsewhere(capacity, plan):
+    per_second = _stated_per_second(spec, plan)
+    if per_second is None or _stated_output_tokens(spec) is None:
         return None
-    per_second = capacity.requests_per_second or (capacity.output_tokens_per_second or 0) / output_tokens
     return math.ceil(round(per_second * _longest_request_seconds(spec), 6)) or 1
+
+
+def _prompts_read_in_time(spec: Spec, plan: Plan) -> float | None:
+    """Of the measured length, which must be known."""
+    per_second = _stated_per_second(spec, plan)
+    if per_second is None or not (spec.capacity and spec.capacity.input_tokens):
+        return None
+    return per_second * spec.slo.time_to_first_token_milliseconds / 1000
+
+
+def _stated_per_second(spec: Spec, plan: Plan) -> float | None:
+    capacity = spec.capacity
+    if capacity is None or measured_elsewhere(capacity, plan):
+        return None
+    if capacity.requests_per_second or not (capacity.output_tokens_per_second and capacity.output_tokens):
+        return capacity.requests_per_second
+    return capacity.output_tokens_per_second / capacity.output_tokens
 
 
 def _stated_output_tokens(spec: Spec) -> float | None:

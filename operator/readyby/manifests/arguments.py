@@ -4,7 +4,7 @@ from readyby.api import names
 from readyby.api.model import ModelSpec
 from readyby.api.record import PlanRecord
 from readyby.api.resource import Spec
-from readyby.manifests.admission import engine_limit
+from readyby.manifests.admission import UNREAD_TOKENS_FLAG, engine_limit, unread_tokens_limit
 from readyby.manifests.draining import Drain
 
 
@@ -20,6 +20,7 @@ def serve_arguments(spec: Spec, model: ModelSpec, record: PlanRecord) -> list[st
         "--max-num-seqs": plan.max_num_seqs,
         "--max-num-batched-tokens": plan.max_num_batched_tokens,
         "--max-num-queued-reqs": engine_limit(spec, plan, record.engine_version),
+        UNREAD_TOKENS_FLAG: unread_tokens_limit(spec, plan, record.engine_version),
         "--dtype": None if model.dtype == "auto" else model.dtype,
         "--quantization": model.quantization,
         "--kv-cache-dtype": None if model.kv_cache_dtype == "auto" else model.kv_cache_dtype,
