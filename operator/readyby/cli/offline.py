@@ -1,7 +1,9 @@
 """Sizing with no cluster, as `plan`, `render` and `simulate` do it."""
 
+import contextlib
 import functools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from readyby.api.errors import InputError, SpecError
@@ -12,13 +14,20 @@ from readyby.sizing.planner import Sizing, size
 from readyby.sources.models import ModelSource
 
 
-def size_offline(resource: LLMDeployment, manifests: Manifests, model_dir: Path | None) -> Sizing:
-    """Raises InputError or UnavailableError, which name the resource."""
+@contextlib.contextmanager
+def naming(resource: LLMDeployment) -> Iterator[None]:
+    """A command may be given many resources, so a mistake in one says which."""
     try:
-        return size(resource.spec, fetch_model(resource, manifests, model_dir))
+        yield
     except SpecError as error:
         error.args = (f"{resource.metadata.name}: {error}",)
         raise
+
+
+def size_offline(resource: LLMDeployment, manifests: Manifests, model_dir: Path | None) -> Sizing:
+    """Raises InputError or UnavailableError, which name the resource."""
+    with naming(resource):
+        return size(resource.spec, fetch_model(resource, manifests, model_dir))
 
 
 def fetch_model(resource: LLMDeployment, manifests: Manifests, model_dir: Path | None) -> ModelFacts | None:

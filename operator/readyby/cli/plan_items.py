@@ -10,7 +10,7 @@ from readyby.api.plan import Plan
 from readyby.api.record import PodDefaults
 from readyby.api.resource import LLMDeployment
 from readyby.cli.documents import Manifests
-from readyby.cli.offline import fetch_model, size_offline
+from readyby.cli.offline import fetch_model, naming, size_offline
 from readyby.lifecycle.plans import new_record
 from readyby.manifests.admission import admission_warnings
 from readyby.manifests.advice import pod_warnings
@@ -85,10 +85,8 @@ def plan_item(resource: LLMDeployment, manifests: Manifests, model_dir: Path | N
 
 def _pod_warnings(resource: LLMDeployment, sizing: Sizing) -> list[str]:
     """Renders the pods, so that what the operator would refuse is refused here."""
-    try:
+    with naming(resource):
         return list(pod_warnings(render(resource, new_record(resource, sizing, None, PodDefaults()))[0]))
-    except SpecError as error:
-        raise InputError(f"{resource.metadata.name}: {error}") from None
 
 
 def answer(question: Question, model_dir: Path | None, at: datetime) -> list[PlanItem]:

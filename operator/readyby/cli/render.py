@@ -8,12 +8,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from readyby.api.errors import SpecError
 from readyby.api.record import PodDefaults
 from readyby.api.resource import LLMDeployment
 from readyby.cli import pod_options as pods
 from readyby.cli.documents import Manifests, read_manifests
-from readyby.cli.offline import fetch_model
+from readyby.cli.offline import fetch_model, naming
 from readyby.cli.output import to_yaml
 from readyby.cli.plain_text import printable
 from readyby.lifecycle.plans import new_record
@@ -30,7 +29,7 @@ class Format(StrEnum):
 
 
 def render(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="Manifests, folders of them, or - for stdin.")],
+    files: Annotated[list[Path], Argument(metavar="FILE", help="Manifests, folders of them, or - for stdin.")],
     model_dir: Annotated[Path | None, Option(help="Holds <hub id>/config.json; asked before the hub.")] = None,
     output: Annotated[Format, Option("--output", "-o", help="YAML documents, or one JSON List.")] = Format.YAML,
     default_image: pods.DefaultImage = None,
@@ -49,11 +48,8 @@ def render(
     gateways = (gateway_image or gateway.DEFAULT_IMAGE, pods.cluster_domain(cluster_domain))
     objects: list[dict[str, Any]] = []
     for resource in manifests.resources:
-        try:
+        with naming(resource):
             objects += _objects(resource, manifests, model_dir, images, defaults, gateways)
-        except SpecError as error:
-            error.args = (f"{resource.metadata.name}: {error}",)
-            raise
     if output is Format.JSON:
         print(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}, indent=2))
     else:
@@ -80,6 +76,7 @@ def _objects(
     objects = children.render(resource, record)
     for warning in (
         *record.warnings,
+        *Policy.build(resource, record.plan).warnings,
         *pod_warnings(objects[0]),
         *admission_warnings(resource.spec, record.plan, record.engine_version),
     ):

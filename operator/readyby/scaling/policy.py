@@ -10,6 +10,7 @@ from readyby.api.names import OVERRIDE_ANNOTATION
 from readyby.api.plan import Plan
 from readyby.api.resource import LLMDeployment, Spec
 from readyby.api.scaling import Capacity, Scaling, Signals, Slo
+from readyby.api.slips import slips
 from readyby.scaling.override import Override, parse_override
 from readyby.scaling.timetable import Sizer
 from readyby.scaling.windows import Calendar, parse_timetables
@@ -68,7 +69,7 @@ class Policy:
             override=override,
             problems=problems,
         )
-        return replace(policy, warnings=(*calendar.warnings, *mismatch, *policy._doubts(spec)))
+        return replace(policy, warnings=(*slips(resource), *calendar.warnings, *mismatch, *policy._doubts(spec)))
 
     def sizer(self) -> Sizer:
         """How windows become replicas before anything is learned."""

@@ -1,0 +1,51 @@
+"""What is valid in a manifest, but is hardly what its author meant."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from readyby.api import names
+from readyby.api.resource import LLMDeployment, Spec
+
+_READ_ANNOTATIONS = (names.OVERRIDE_ANNOTATION, names.REPLAN_ANNOTATION)
+_MOST_ANNOTATIONS_NAMED = 5
+# An address, a single label, or a Service without its cluster's domain.
+_NO_FULL_NAME = re.compile(r"[\d.]+|[^.]+|.*\.svc")
+
+
+def slips(resource: LLMDeployment) -> tuple[str, ...]:
+    return (*_unread_annotations(resource), *_fractions(resource.spec), *_unreachable_overflow(resource.spec))
+
+
+def _unread_annotations(resource: LLMDeployment) -> Iterator[str]:
+    """The API server accepts any annotation, and an override is typed in a hurry."""
+    read = {key.rpartition("/")[2]: key for key in _READ_ANNOTATIONS}
+    ours = [key for key in resource.metadata.annotations if key.startswith("readyby") and key not in read.values()]
+    for key in ours[:_MOST_ANNOTATIONS_NAMED]:
+        close = difflib.get_close_matches(key.rpartition("/")[2].lower(), read, n=1)
+        hint = (
+            f"did you mean {read[close[0]]}?" if close else f"those that are read here are {', '.join(read.values())}"
+        )
+        yield f"metadata.annotations: {key[:80]} is ignored; {hint}"
+
+
+def _fractions(spec: Spec) -> Iterator[str]:
+    signals = spec.scaling and spec.scaling.signals
+    for field, percent in (
+        ("slo.goodputPercent", spec.slo.goodput_percent),
+        ("scaling.signals.kvCachePercent", signals.kv_cache_percent if signals else None),
+        ("workload.marginPercent", spec.workload.margin_percent if spec.workload else None),
+    ):
+        if percent and percent < 1:
+            yield f"spec.{field}: {percent:g} means {percent:g}%; for {100 * percent:g}%, write {100 * percent:g}"
+
+
+def _unreachable_overflow(spec: Spec) -> Iterator[str]:
+    """Nothing tries the provider before the first spike."""
+    host = urlsplit(spec.overload.overflow.url).hostname if spec.overload and spec.overload.overflow else None
+    if host and _NO_FULL_NAME.fullmatch(host):
+        yield (
+            f"spec.overload.overflow.url: the gateway adds no search domain to {host}, and checks the certificate for a"
+            " DNS name: give a full one, such as api.example.com or hosted.team.svc.cluster.local"
+        )
