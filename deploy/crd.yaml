@@ -111,7 +111,7 @@ spec:
                     maxLength: 64
                     pattern: ^[a-z0-9][-a-z0-9_]*$
                     type: string
-                    description: 'vLLM''s name for a quantization method, such as fp8. Unset: what the checkpoint declares.'
+                    description: 'vLLM''s name for the method, in lower case, such as fp8. Unset: what the checkpoint declares.'
                   kvCacheDtype:
                     default: auto
                     description: fp8 about doubles the tokens that fit; test what it costs in quality.
@@ -231,7 +231,7 @@ spec:
                     minimum: 0
                     type: number
                 type: object
-                description: What one replica must hold at once. Stated, it is required.
+                description: 'What one replica must hold at once. Unset: a preference that never adds a node.'
               sizing:
                 properties:
                   tensorParallelSize:
@@ -446,15 +446,15 @@ spec:
                                 type: string
                                 description: A cron line. The window ends at its first match after each start.
                               from:
-                                maxLength: 19
+                                maxLength: 32
                                 pattern: ^\d{4}-\d{2}-\d{2}[T ]\d{2}:\d{2}(:00)?$
                                 type: string
                                 description: A one-off start in local time, such as 2027-03-01T06:00.
                               until:
-                                maxLength: 19
+                                maxLength: 32
                                 pattern: ^\d{4}-\d{2}-\d{2}[T ]\d{2}:\d{2}(:00)?$
                                 type: string
-                                description: The one-off window's end, in local time.
+                                description: Its end in local time, such as 2027-03-03T00:00.
                               requestsPerSecond:
                                 maximum: 1000000000.0
                                 minimum: 0

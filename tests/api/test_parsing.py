@@ -13,6 +13,12 @@ from tests.live.llm import SMALL, manifest
     [
         ({"scalling": {}}, "spec.scalling: is not a field; did you mean scaling?"),
         ({"scaling": {"maxReplicas": 2, "min_replicas": 1}}, "did you mean minReplicas?"),
+        ({"maxModelLen": 8192}, "spec.maxModelLen: is not a field here; did you mean spec.model.maxModelLen?"),
+        (
+            {"overload": {"overflow": {"url": "http://a.b"}}},
+            'url: "http://a.b" is not of the right form (An OpenAI-compatible server, as https://host',
+        ),
+        ({"model": {"name": "a", "servedNames": ["-b"]}}, "is not of the right form (The names that clients ask for"),
         ({"gpu": {"type": "T4", "colour": "red"}}, "the fields here are type, perNode,"),
         (
             {"scaling": {"maxReplicas": "8"}},

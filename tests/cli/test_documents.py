@@ -82,6 +82,8 @@ MERGING = "a0: &a0 {x: 1}\n" + "".join(f"a{i}: &a{i} {{<<: [*a{i - 1}, *a{i - 1}
         (MERGING.encode(), "check its YAML aliases"),
         (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 200}]".encode(), "check its YAML aliases"),
         (b"start: */5 * * * *", "needs quotes"),
+        (b"a:\n\tb: 1", "indent with spaces, not tabs"),
+        ("a: 1\nb:\u00a02\nc: 3".encode(), "line 2 has a no-break space"),
         (b"a: !!int x", "not valid YAML"),
         (
             YAML.replace("maxReplicas: 2", "maxReplicas: 2\n    maxReplicas: 9").encode(),

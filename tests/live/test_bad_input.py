@@ -22,7 +22,7 @@ MISTAKES = {
     "heads": ({"model": BIG, "sizing": {"tensorParallelSize": 3}}, "InvalidLayout", ["tensorParallelSize", "64"]),
     "room": ({"model": BIG, "workload": {"concurrentRequests": 100_000}}, "DoesNotFit", ["does not fit", "GiB"]),
     "flag": ({"engine": {"extraArgs": ["--max-model-len=9"]}}, "InvalidSpec", ["spec.model.maxModelLen"]),
-    "env": ({"engine": {"env": [{"name": "A", "valueFrom": {"secretRef": {}}}]}}, "ApplyRejected", ["secretRef"]),
+    "env": ({"engine": {"env": [{"name": "A", "valueFrom": {"secretKeyRef": {}}}]}}, "ApplyRejected", ["secretKeyRef"]),
 }
 
 

@@ -91,3 +91,9 @@ def test_a_stated_rollout_is_rendered():
     resource = resource_of(rollout={"maxUnavailable": 2})
     strategy = render(resource, record_of(resource))[0]["spec"]["strategy"]
     assert strategy["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 2}
+
+
+def test_a_typo_in_a_variables_source_is_refused_as_the_cluster_would():
+    env = [{"name": "A", "value": "b"}, {"name": "KEY", "valueFrom": {"secretKeyref": {"name": "a", "key": "b"}}}]
+    with pytest.raises(SpecError, match=r"env\[1\].valueFrom.secretKeyref: is not a field; did you mean secretKeyRef"):
+        rendered(engine={"env": env})

@@ -181,3 +181,9 @@ def test_quantization_that_is_declared_beside_the_config_is_read(hub, tmp_path):
     for config, expected in ((CONFIG, declared), (CONFIG | {"quantization_config": own}, own)):
         (folder / "config.json").write_text(json.dumps(config))
         assert ModelSource(tmp_path).fetch(model()).config["quantization_config"] == expected
+
+
+@pytest.mark.parametrize("address", ["hf://a/b", "https://huggingface.co/a/b/tree/main"])
+def test_a_copied_address_is_told_its_hub_id(address):
+    with pytest.raises(SpecError, match=r"give the hub id alone, a/b$"):
+        ModelSource(offline=True).fetch(ModelSpec(name=address))

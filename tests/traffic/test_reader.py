@@ -60,6 +60,7 @@ def assert_is_the_log(recording):
 
 SAME = {
     "clean": log,
+    "fenced": lambda: f"```csv\n{log()}```\n",
     "azure": lambda: log(lambda at: f"{at:%Y-%m-%d %H:%M:%S}.1234560", "TIMESTAMP,ContextTokens,GeneratedTokens"),
     "offset": lambda: log(lambda at: at.astimezone(TOKYO).isoformat()),
     "naive among zoned": lambda: log(lambda at: f"{at:%Y-%m-%dT%H:%M:%S}" + "Z" * (at.second % 2)),

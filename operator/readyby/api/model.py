@@ -38,7 +38,7 @@ class ModelSpec(ApiModel):
         None,
         max_length=64,
         pattern=r"^[a-z0-9][-a-z0-9_]*$",
-        description="vLLM's name for a quantization method, such as fp8. Unset: what the checkpoint declares.",
+        description="vLLM's name for the method, in lower case, such as fp8. Unset: what the checkpoint declares.",
     )
     kv_cache_dtype: Literal["auto", "fp8", "fp8_e4m3", "fp8_e5m2"] = Field(
         "auto", description="fp8 about doubles the tokens that fit; test what it costs in quality."

@@ -69,15 +69,39 @@ def _describe(detail: ErrorDetails) -> tuple[str, str]:
             return field, f"should be text, but YAML read it as {given}: put it in quotes"
         case "int_type" | "float_type" if isinstance(detail["input"], str):
             return field, f"should be a plain number, with no quotes or suffix, not {given}"
+        case "string_pattern_mismatch" if described := _description(detail["loc"]):
+            return field, f"{given} is not of the right form ({described.removesuffix('.')})"
         case _:
             return field, f"{detail['msg'].split(' ', 1)[1]}, not {given}"
 
 
-def _unknown_field(location: Sequence[int | str]) -> str:
+def _owner(location: Sequence[int | str]) -> type[ApiModel]:
     model: type[ApiModel] = LLMDeployment
     for part in location[:-1]:
         model = _child(model, str(part)) or model
-    known = {field.alias.lower(): field.alias for field in model.model_fields.values() if field.alias}
-    if close := difflib.get_close_matches(str(location[-1]).lower(), known, n=1):
+    return model
+
+
+def _description(location: Sequence[int | str]) -> str | None:
+    """Of the field, or of the list that an item is in. It says more than the pattern would."""
+    named = [part for part in location if isinstance(part, str)]
+    fields = _owner(named).model_fields.values()
+    return next((field.description for field in fields if field.alias == named[-1]), None)
+
+
+def _paths(model: type[ApiModel], prefix: str = "") -> Iterator[str]:
+    for field in model.model_fields.values():
+        yield (path := f"{prefix}{field.alias}")
+        for child in _models_in(field.annotation):
+            yield from _paths(child, f"{path}.")
+
+
+def _unknown_field(location: Sequence[int | str]) -> str:
+    written = str(location[-1]).lower()
+    known = {field.alias.lower(): field.alias for field in _owner(location).model_fields.values() if field.alias}
+    elsewhere = [path for path in _paths(LLMDeployment) if path.lower().endswith(f".{written}")]
+    if len(elsewhere) == 1 and written not in known:
+        return f"is not a field here; did you mean {elsewhere[0]}?"
+    if close := difflib.get_close_matches(written, known, n=1):
         return f"is not a field; did you mean {known[close[0]]}?"
     return f"is not a field; the fields here are {', '.join(known.values())}"

@@ -39,7 +39,9 @@ def _workload_fits_context(spec: "Spec") -> bool:
 class Spec(ApiModel):
     model: ModelSpec | None = Field(None, description="What to serve.")
     gpu: GpuSpec | None = Field(None, description="The GPUs to serve it on.")
-    workload: Workload | None = Field(None, description="What one replica must hold at once. Stated, it is required.")
+    workload: Workload | None = Field(
+        None, description="What one replica must hold at once. Unset: a preference that never adds a node."
+    )
     sizing: SizingPins | None = Field(None, description="Pins. Whatever is unset is computed; a pin is always obeyed.")
     slo: Slo = Field(default_factory=Slo, description="The latency promise.")
     capacity: Capacity | None = Field(None, description="One replica at the slo, measured. Unset: learned.")

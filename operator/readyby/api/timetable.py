@@ -8,7 +8,7 @@ from readyby.api.base import ApiModel, ReplicaCount, Rule, has_unique_names, key
 
 _Label = Annotated[str, Field(min_length=1, max_length=63)]
 _Cron = Annotated[str, Field(min_length=1, max_length=128)]
-_LocalMinute = Annotated[str, Field(max_length=19, pattern=r"^\d{4}-\d{2}-\d{2}[T ]\d{2}:\d{2}(:00)?$")]
+_LocalMinute = Annotated[str, Field(max_length=32, pattern=r"^\d{4}-\d{2}-\d{2}[T ]\d{2}:\d{2}(:00)?$")]
 # Kustomize rewrites a bare date as midnight UTC.
 _LocalDate = Annotated[str, Field(max_length=20, pattern=r"^\d{4}-\d{2}-\d{2}(T00:00:00Z)?$")]
 
@@ -23,7 +23,7 @@ class Window(ApiModel):
     start: _Cron | None = Field(None, description="A five-field cron line. Replicas are ready by this time.")
     end: _Cron | None = Field(None, description="A cron line. The window ends at its first match after each start.")
     from_: _LocalMinute | None = Field(None, description="A one-off start in local time, such as 2027-03-01T06:00.")
-    until: _LocalMinute | None = Field(None, description="The one-off window's end, in local time.")
+    until: _LocalMinute | None = Field(None, description="Its end in local time, such as 2027-03-03T00:00.")
     requests_per_second: float | None = Field(None, ge=0, le=1e9, description="The demand to be ready for.")
     output_tokens_per_second: float | None = Field(None, ge=0, le=1e12, description="The demand, in output tokens.")
     replicas: ReplicaCount | None = Field(None, description="A count, taken as it is: no safety factor, no spares.")

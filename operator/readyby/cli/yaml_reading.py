@@ -56,12 +56,23 @@ def decode(text: str, source: str) -> list[Any]:
             return _decode_yaml(text, source)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = "; text that begins with *, such as a cron line, needs quotes" if "alias" in str(error) else ""
-        raise InputError(f"{source}{line}: not valid YAML: {error.problem}{hint}") from None
+        raise InputError(f"{source}{line}: not valid YAML: {error.problem}{_hint(error, text)}") from None
     except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:  # the last four: a bad !!tag
         raise InputError(f"{source}: not valid YAML: {' '.join(str(error).split())[:200]}") from None
     except RecursionError:
         raise InputError(f"{source} is nested too deeply, or an alias in it refers to itself") from None
+
+
+def _hint(error: yaml.MarkedYAMLError, text: str) -> str:
+    """Two of the causes cannot be seen in an editor."""
+    if "alias" in str(error):
+        return "; text that begins with *, such as a cron line, needs quotes"
+    if "'\\t'" in str(error.problem):
+        return "; indent with spaces, not tabs"
+    if found := re.search("(?m)(:|^ *)\u00a0", text):
+        line = text.count("\n", 0, found.end()) + 1
+        return f"; line {line} has a no-break space, as text copied from a web page does: replace it with a space"
+    return ""
 
 
 def first_repeated(value: Any) -> Repeated | None:

@@ -13,6 +13,7 @@ from readyby.manifests.draining import Drain
 from readyby.manifests.gateway import engines_name
 from readyby.manifests.groups import leader_and_worker
 from readyby.manifests.labels import labels, selector
+from readyby.manifests.template_check import check_value_source
 from readyby.manifests.template_merge import merged
 from readyby.sizing.releases import release_of
 
@@ -140,6 +141,8 @@ def _environment(spec: Spec, model: ModelSpec, placement: Placement) -> list[dic
         ours.append({"name": "HF_HOME", "value": f"{_CACHE_PATH}/huggingface"})
         ours.append({"name": "VLLM_CACHE_ROOT", "value": f"{_CACHE_PATH}/vllm"})
     theirs = [variable.to_wire() for variable in spec.engine.env or ()]
+    for index, variable in enumerate(theirs):
+        check_value_source(variable.get("valueFrom", {}), f"spec.engine.env[{index}].valueFrom")
     return list({variable["name"]: variable for variable in ours + theirs}.values())
 
 

@@ -1,4 +1,4 @@
-"""Checks a podTemplate's field names and types, so that a typo is named before anything is applied."""
+"""Checks names and types in the free-form parts of a spec, so that a typo is named before anything is applied."""
 
 import difflib
 import functools
@@ -25,15 +25,24 @@ _LONGEST_QUOTE = 60
 
 
 def refusal(path: str, problem: str) -> SpecError:
-    return SpecError(Reason.INVALID_SPEC, f"{FIELD}{path}", problem)
+    return _refusal(f"{FIELD}{path}", problem)
+
+
+def _refusal(field: str, problem: str) -> SpecError:
+    return SpecError(Reason.INVALID_SPEC, field, problem)
 
 
 def check_fields(template: dict[str, Any]) -> None:
     """Raises SpecError."""
-    _check(template, "V1PodTemplateSpec", "")
+    _check(template, "V1PodTemplateSpec", FIELD)
     for key in template.get("metadata") or ():
         if key not in ("labels", "annotations") and template["metadata"][key] is not None:
             raise refusal(f".metadata.{key}", "cannot be set: only labels and annotations can")
+
+
+def check_value_source(source: dict[str, Any], field: str) -> None:
+    """Of a variable's valueFrom. Raises SpecError."""
+    _check(source, "V1EnvVarSource", field)
 
 
 @functools.cache
@@ -47,16 +56,16 @@ def _check(value: Any, kind: str, path: str) -> None:
     if kind in _SCALARS:
         holds, expected = _SCALARS[kind]
         if not holds(value):
-            raise refusal(path, f"is {json.dumps(value)[:_LONGEST_QUOTE]}, and should be {expected}")
+            raise _refusal(path, f"is {json.dumps(value)[:_LONGEST_QUOTE]}, and should be {expected}")
     elif kind.startswith("[]"):
         if not isinstance(value, list):
-            raise refusal(path, "should be a list")
+            raise _refusal(path, "should be a list")
         for index, item in enumerate(value):
             _check(item, kind[2:], f"{path}[{index}]")
     elif isinstance(value, dict):
         _check_map(value, kind, path)
     else:
-        raise refusal(path, "should be a map")
+        raise _refusal(path, "should be a map")
 
 
 def _check_map(value: dict[str, Any], kind: str, path: str) -> None:
@@ -65,9 +74,9 @@ def _check_map(value: dict[str, Any], kind: str, path: str) -> None:
         inner_kind = kind[2:] if kind.startswith("{}") else _types()[kind].get(key)
         if key == DIRECTIVE:
             if inner not in ("delete", "replace"):
-                raise refusal(inner_path, "should be delete or replace")
+                raise _refusal(inner_path, "should be delete or replace")
         elif inner_kind is None:
-            raise refusal(inner_path, f"is not a field{_hint(key, kind)}")
+            raise _refusal(inner_path, f"is not a field{_hint(key, kind)}")
         elif inner is not None:
             _check(inner, inner_kind, inner_path)
 

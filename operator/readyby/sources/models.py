@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from readyby.sources.hub import GatedError, Hub, NotOnHubError, is_hub_id
 from readyby.sources.models_built_in import built_in_config
 
 _DEFAULT_ENDPOINT = "https://huggingface.co"
+_HUB_ADDRESS = re.compile(rf"(?:hf://|{re.escape(_DEFAULT_ENDPOINT)}/)([-\w.]+/[-\w.]+)(?:/.*)?")
 _HUB_SECONDS = 20
 # The table has the answer anyway; the hub would add only the commit.
 _HUB_SECONDS_WHEN_BUILT_IN = 3
@@ -68,6 +70,8 @@ class ModelSource:
     def _find(self, name: str, revision: str, token: str | None, field: str) -> ModelFacts:
         if facts := self._from_folder(name, field):
             return facts
+        if copied := _HUB_ADDRESS.fullmatch(name):
+            raise SpecError(Reason.UNKNOWN_MODEL, field, f"{name} is an address: give the hub id alone, {copied[1]}")
         if not is_hub_id(name):
             kind = "a path inside the pod, which cannot be read from here" if name.startswith("/") else "not a hub id"
             raise SpecError(Reason.UNKNOWN_MODEL, field, f"{name} is {kind}: {_OTHER_WAYS}")

@@ -199,11 +199,11 @@ class CsvTable:
             line += 1 + sum(cell.count("\n") for cell in row)
 
     def is_filler(self, row: list[str]) -> bool:
-        """Empty rows, comments, and the header again where files were joined."""
+        """Empty rows, comments, Markdown fences, and the header again where files were joined."""
         cells = [cell.strip("\ufeff\x1a \t") for cell in row]
         if not any(cells) or cells[: len(self.header)] == self.header:
             return True
-        return cells[0].startswith("#") and not _SPREADSHEET_ERROR.fullmatch(cells[0])
+        return cells[0].startswith(("#", "```")) and not _SPREADSHEET_ERROR.fullmatch(cells[0])
 
     def columns(self, rows: Sequence[list[str]], positions: Sequence[int]) -> list[Sequence[Any]]:
         if isinstance(rows, Grid):
