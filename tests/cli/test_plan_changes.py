@@ -68,3 +68,10 @@ def test_new_and_deleted_deployments_are_named_and_a_value_stays_text(against):
 def test_a_typo_in_the_template_fails_the_pull_request(against):
     ran = against([edited(podTemplate={"spec": {"nodeSelecter": {}}})])
     assert ran.status == 2 and "did you mean nodeSelector?" in ran.stderr
+
+
+def test_a_folders_first_deployment_is_new_and_its_last_is_deleted(against):
+    assert verdict(against([OLD], "-o", "json", old=())) == ("Created", {})
+    assert verdict(against([], "-o", "json")) == ("Deleted", {})
+    assert "is deleted" in against([]).stdout and "is deleted" in against([], "-o", "markdown").stdout
+    assert against([], old=()).status == 2

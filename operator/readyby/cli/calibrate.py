@@ -38,7 +38,7 @@ _LONGEST_FREE_ANSWER = 1024
 def calibrate(
     file: Annotated[Path | None, Argument(metavar="FILE", help="The manifest, for its slo and its plan.")] = None,
     results: Annotated[
-        list[Path] | None, Argument(metavar="[RESULT]...", help="JSON of vllm bench or GuideLLM, or folders of it.")
+        list[Path] | None, Argument(metavar="RESULT", help="JSON of vllm bench or GuideLLM, or folders of it.")
     ] = None,
     name: Annotated[str | None, Option(help="The LLMDeployment, where FILE holds several.")] = None,
     model_dir: Annotated[Path | None, Option(help="Holds <hub id>/config.json; asked before the hub.")] = None,

@@ -38,7 +38,7 @@ class Manifests:
         )
 
 
-def read_manifests(paths: Sequence[Path]) -> Manifests:
+def read_manifests(paths: Sequence[Path], *, may_be_empty: bool = False) -> Manifests:
     """Raises InputError if a file is unreadable, an LLMDeployment is invalid, or there is none."""
     resources, config_maps = [], []
     for path in _files(paths):
@@ -48,7 +48,7 @@ def read_manifests(paths: Sequence[Path]) -> Manifests:
                 resources.append(_parse(document, source))
             elif document.get("kind") == "ConfigMap" and _has_maps(document, "metadata", "data"):
                 config_maps.append(document)
-    if not resources:
+    if not resources and not may_be_empty:
         raise InputError(f"found no object of kind {names.KIND} in {', '.join(map(str, paths))}")
     return Manifests(tuple(resources), tuple(config_maps))
 

@@ -8,6 +8,7 @@ import typer
 
 from readyby import __version__
 from readyby.api.errors import DoesNotFitError, InputError, UnavailableError
+from readyby.cli.plain_text import printable_lines
 
 # Each is the function of that name in the module readyby.cli.<name>.
 _COMMANDS = ("run", "crd", "plan", "render", "simulate", "profile", "calibrate")
@@ -32,7 +33,8 @@ def _app(arguments: list[str]) -> typer.Typer:
     app.callback()(_root)
     # Only the command that was asked for is imported, so that `plan` does not wait for the operator's libraries.
     for name in [name for name in _COMMANDS if [name] == arguments[:1]] or _COMMANDS:
-        app.command(name)(getattr(importlib.import_module(f"readyby.cli.{name}"), name))
+        command = getattr(importlib.import_module(f"readyby.cli.{name}"), name)
+        app.command(name, short_help=command.__doc__.partition("\n")[0])(command)  # wrapped, and not cut short
     return app
 
 
@@ -42,8 +44,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         _app(arguments)(arguments, prog_name="readyby")
     except (InputError, UnavailableError) as error:
-        # It may quote a file, whose control characters must not reach the terminal.
-        print("readyby:", "".join(x if x.isprintable() or x == "\n" else "?" for x in str(error)), file=sys.stderr)
+        print("readyby:", printable_lines(str(error)), file=sys.stderr)
         sys.exit(1 if isinstance(error, DoesNotFitError | UnavailableError) else 2)
     except MemoryError:
         print("readyby: the input needs more memory than this process may take: give less of it", file=sys.stderr)

@@ -27,6 +27,11 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
+def printable_lines(text: str) -> str:
+    """The same for a page or an error, which keeps its line ends and shows where a code stood."""
+    return "".join(character if character.isprintable() or character == "\n" else "?" for character in text)
+
+
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)

@@ -12,6 +12,7 @@ from readyby.api.errors import InputError
 from readyby.cli.documents import read_manifests
 from readyby.cli.fleet import Fleet, add_up, amounts_by_type
 from readyby.cli.fleet_output import fleet_json, to_markdown
+from readyby.cli.moments import moment_of
 from readyby.cli.plain_text import printable
 from readyby.cli.plan_changes import Change, changes_between, changes_json, changes_text
 from readyby.cli.plan_items import PlanItem, Question, answer, plan_item
@@ -22,7 +23,7 @@ from readyby.cli.plan_text import print_comparison, print_items
 def plan(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="FILE...", help="Manifests, folders of them, or - for standard input."),
+        typer.Argument(metavar="FILE", help="Manifests, folders of them, or - for standard input."),
     ] = None,
     model_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A folder of <hub id>/config.json, asked before the hub.")
@@ -55,8 +56,8 @@ def plan(
     quantization: Annotated[str | None, typer.Option(help="With --model: such as fp8 or awq.")] = None,
     kv_cache_dtype: Annotated[str | None, typer.Option(help="With --model: auto or fp8.")] = None,
 ) -> None:
-    """Show the GPUs, memory and schedule of each deployment, with no cluster."""
-    moment = _moment(at)
+    """Show GPUs, memory, schedule and cost, with no cluster."""
+    moment = datetime.now(UTC) if at is None else moment_of("--at", at)
     question = Question(
         model, gpu, concurrent_requests, tokens_per_request, max_model_len, quantization, kv_cache_dtype
     )
@@ -70,9 +71,11 @@ def plan(
         raise InputError("--against needs the new manifests too: readyby plan NEW --against OLD")
     changes: list[Change] = []
     if files:
-        manifests = read_manifests(files)
+        # A pull request may add a folder's first deployment, or remove its last.
+        before = read_manifests([against], may_be_empty=True) if against else None
+        manifests = read_manifests(files, may_be_empty=bool(before and before.resources))
         items = [plan_item(resource, manifests, model_dir, moment) for resource in manifests.resources]
-        changes = changes_between(read_manifests([against]), manifests, model_dir) if against else []
+        changes = changes_between(before, manifests, model_dir) if before else []
     elif model:
         items = answer(question, model_dir, moment)
     else:
@@ -91,18 +94,6 @@ def plan(
     if changes and output != "json":
         print(changes_text(changes, as_markdown=output == "markdown"))
     _exit_if_unmet(items, fleet, is_comparison=is_comparison, is_named=bool(files))
-
-
-def _moment(text: str | None) -> datetime:
-    if text is None:
-        return datetime.now(UTC)
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise InputError(f"--at: {text!r} is not a time such as 2027-01-04T08:00:00Z") from None
-    if not 1971 <= moment.year <= 2999:
-        raise InputError(f"--at: {text!r} is not between 1971 and 2999")
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _exit_if_unmet(items: list[PlanItem], fleet: Fleet, *, is_comparison: bool, is_named: bool) -> None:

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from readyby.cli.fleet import Fleet
 from readyby.cli.fleet_output import drawn_week, fleet_lines
+from readyby.cli.plain_text import printable_lines
 from readyby.cli.plan_items import PlanItem
 from readyby.cli.plan_working import columns, explain
 from readyby.scaling.schedule import Schedule
@@ -108,6 +109,5 @@ def _print(lines: Sequence[str | Text]) -> None:
         if isinstance(line, str):
             hanging = " " * (len(line) - len(line.lstrip()) + 2)
             line = Text(textwrap.fill(line, width, subsequent_indent=hanging, break_on_hyphens=False))
-        line.plain = "".join(x if x.isprintable() or x == "\n" else "?" for x in line.plain)
-        line.plain = line.plain.encode(encoding, "replace").decode(encoding)
+        line.plain = printable_lines(line.plain).encode(encoding, "replace").decode(encoding)
         console.print(line)

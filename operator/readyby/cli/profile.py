@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import sys
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -16,6 +16,7 @@ from readyby.api.scaling import Capacity
 from readyby.cli import prometheus_options as prometheus
 from readyby.cli import traffic_options as reading
 from readyby.cli.documents import Manifests, read_one
+from readyby.cli.moments import moment_of
 from readyby.cli.offline import size_offline
 from readyby.cli.plain_text import print_warnings, spec_patch
 from readyby.cli.profile_html import to_html
@@ -69,7 +70,7 @@ def profile(
     if (log is None) == (prometheus_url is None):
         raise InputError("give a log, as in readyby profile requests.csv, or --prometheus-url")
     zone = parse_zone(time_zone or "UTC")
-    zero = _moment(start, zone) if start else None
+    zero = moment_of("--start", start, zone) if start else None
     resource, manifests = read_one(manifest, name) if manifest else (None, None)
     target, warnings = _target(resource, manifests, model_dir, capacity)
     if log:
@@ -112,16 +113,6 @@ def profile(
     else:
         print(to_text(found) if output == "text" else spec_patch(proposal.patch()), end="", flush=True)
         print_warnings(found.warnings)
-
-
-def _moment(text: str, zone: tzinfo) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text)
-        if 1971 <= moment.year <= 2999:
-            return moment if moment.tzinfo else moment.replace(tzinfo=zone)
-    except ValueError:
-        pass
-    raise InputError(f"--start: {text!r} is not a time such as 2026-03-02T00:00:00Z")
 
 
 def _target(
