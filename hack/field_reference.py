@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from readyby.api import names
 from readyby.api.crd import resource_schema
 
 _HEADING = """# Field reference
@@ -13,6 +14,31 @@ _HEADING = """# Field reference
 `readyby.dev/v1alpha1`, kind `LLMDeployment`, short name `llm`. `kubectl explain llm.spec` shows the same text.
 """
 
+_METADATA = f"""## Labels and annotations
+
+You set these:
+
+| name | on | meaning |
+|---|---|---|
+| `{names.OVERRIDE_ANNOTATION}` | an LLMDeployment | `replicas=10,until=2027-01-04T06:00:00Z` beats every claim and limit until then. |
+| `{names.REPLAN_ANNOTATION}` | an LLMDeployment | A new value takes today's best plan and default images, which may restart the pods. |
+| `{names.SCALED_BY_ANNOTATION}` | a `targetRef`'s workload | The name of the LLMDeployment that may scale it. |
+| `{names.DEFER_LABEL}` (a label) | a Job | The LLMDeployment [in whose slack it runs](overload.md#deferred-batch-work). |
+| `{names.DEADLINE_ANNOTATION}` | such a Job | A wait, such as `20h`, or a time, after which it runs regardless. |
+
+Readyby sets these:
+
+| name | on | meaning |
+|---|---|---|
+| `{names.OWNER_LABEL}` (a label) | children and their pods | The LLMDeployment's name. |
+| `{names.ROLE_LABEL}` (a label) | the same, and the operator's pods | `server`, `worker`, `gateway` or `operator`. |
+| `{names.PLAN_ANNOTATION}` | the workload | The [stored plan](architecture.md#where-state-lives). |
+| `{names.APPLIED_ANNOTATION}` | children | A hash of what was last applied. |
+| `{names.KEEP_SERVING_ANNOTATION}`, `{names.HANDOVER_ANNOTATION}` | the workload | The state of a rollout. |
+| `{names.REVISION_ANNOTATION}`, `{names.GPU_TYPE_ANNOTATION}` | model pods | A hash of their template, and their GPU. |
+| `{names.GATEWAY_ANNOTATION}`, `{names.GATEWAY_CONFIG_ANNOTATION}` | the gateway; its pods | What an upgrade keeps; HAProxy's configuration. |
+"""  # noqa: E501 (a table's rows)
+
 
 def field_reference() -> str:
     properties = resource_schema()["properties"]
@@ -20,7 +46,7 @@ def field_reference() -> str:
         f"## {name}\n\n| field | type | default | meaning |\n|---|---|---|---|\n" + "".join(_rows(properties[name], ""))
         for name in ("spec", "status")
     ]
-    return "\n".join([_HEADING, *sections])
+    return "\n".join([_HEADING, *sections, _METADATA])
 
 
 def _rows(schema: dict[str, Any], prefix: str) -> Iterator[str]:

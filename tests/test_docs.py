@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from readyby.api import names
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,3 +32,17 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     listed = {ROOT / link.partition("#")[0] for link in links(PAGES[0])}
     assert [page.name for page in PAGES[1:] if page not in listed] == []
+
+
+def test_every_label_and_annotation_is_in_the_reference():
+    reference = (ROOT / "docs" / "reference.md").read_text()
+    ours = [value for key, value in vars(names).items() if key.endswith(("_LABEL", "_ANNOTATION"))]
+    assert [name for name in ours if name.startswith(names.GROUP) and f"`{name}`" not in reference] == []
+
+
+@pytest.mark.parametrize("command", ["plan", "profile", "calibrate", "simulate"])
+def test_every_option_of_a_tool_is_in_the_manual(readyby, command):
+    manual = "".join(page.read_text() for page in PAGES)
+    options = set(re.findall(r"(?m)^  (?:-\w, )?(--[-a-z]+)", readyby(command, "--help").stdout))
+    short_or_shared = re.compile(r"--(help|output|manifest|namespace|prometheus-.*)")
+    assert sorted(each for each in options if each not in manual and not short_or_shared.fullmatch(each)) == []
