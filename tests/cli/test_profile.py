@@ -133,3 +133,8 @@ def test_a_real_week_is_covered_for_half_the_gpu_hours(readyby, shared_data):
     assert len(windows) <= 6
     assert windows[0]["requestsPerSecond"] >= found["interactive"]["peakRequestsPerSecond"]
     assert found["saving"]["percent"] > 50
+
+
+def test_a_manifest_in_place_of_the_log_is_pointed_to_its_option(readyby):
+    ran = readyby("profile", "llm.yaml")
+    assert ran.status == 2 and "-f llm.yaml" in ran.stderr

@@ -69,6 +69,8 @@ def profile(
     """Describe recorded traffic, and propose a workload, maxModelLen and timetable for it."""
     if (log is None) == (prometheus_url is None):
         raise InputError("give a log, as in readyby profile requests.csv, or --prometheus-url")
+    if log and log.suffix.lower() in (".yaml", ".yml"):  # the other commands take the manifest first
+        raise InputError(f"{log} is not a log: give a manifest with -f, as in readyby profile requests.csv -f {log}")
     zone = parse_zone(time_zone or "UTC")
     zero = moment_of("--start", start, zone) if start else None
     resource, manifests = read_one(manifest, name) if manifest else (None, None)
