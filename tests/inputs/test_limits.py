@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from readyby.traffic import table
+from readyby.traffic import lines, table
 from readyby.traffic.reader import read_traffic
 from tests.live.llm import manifest
 from tests.scaling.timeline import OFFICE, policy_of, timetable
@@ -50,16 +50,16 @@ def test_too_much_is_refused_under_a_memory_cap(tmp_path, command, content, says
 
 @pytest.mark.parametrize("row", ["{},{}\n", '{{"t_s": {}, "prompt": "{}"}}\n'])
 def test_rows_with_long_prompts_are_held_a_few_at_a_time(tmp_path, monkeypatch, row):
-    monkeypatch.setattr(table, "_CHUNK_CHARACTERS", 2**18)
+    monkeypatch.setattr(lines, "_CHUNK_CHARACTERS", 2**18)
     rows = "".join(row.format(second**2, "x" * 2**14) for second in range(200))
     (path := tmp_path / "log").write_text(rows if row.startswith("{{") else "t_s,prompt\n" + rows)
-    with table.open_file(path) as file:
+    with lines.open_file(path) as file:
         assert max(len(chunk.rows) for chunk in table.read_table(file, lambda cells: "t_s" in cells).chunks()) < 64
     assert sum(read_traffic(path).requests) == 200
 
 
 def test_an_array_on_one_line_may_be_many_times_the_longest_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "_LONGEST_LINE", 2**16)
+    monkeypatch.setattr(lines, "LONGEST_LINE", 2**16)
     (path := tmp_path / "log").write_text(
         json.dumps([{"t_s": second**2, "prompt": "x" * 2**12} for second in range(200)])
     )

@@ -10,7 +10,7 @@ from readyby.api.errors import InputError
 from readyby.api.scaling import Slo
 from readyby.calibration import formats
 from readyby.calibration.run import Run
-from readyby.traffic.table import holds_more_than, open_file, read_text
+from readyby.traffic.lines import holds_more_than, open_file, read_text
 
 _READ = "calibrate reads the JSON of vllm bench serve (--save-result), vllm bench sweep and GuideLLM"
 _SUFFIXES = (".json", ".jsonl", ".json.gz")

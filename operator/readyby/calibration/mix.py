@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from readyby.api.errors import InputError
+from readyby.traffic.lines import open_file, read_lines
 from readyby.traffic.load import Request
 from readyby.traffic.recording import Recording
-from readyby.traffic.table import open_file, read_lines
 
 _MOST_PROMPTS = 20_000
 _PROMPT_KEYS = ("prompt", "messages", "text")

@@ -18,9 +18,10 @@ from typing import IO, Any
 from readyby.api.errors import InputError
 from readyby.traffic import columns
 from readyby.traffic.binning import RateBins, RequestBins, Rows
+from readyby.traffic.lines import open_file
 from readyby.traffic.numbers import Numbers, decimal_mark, looks_like_number
 from readyby.traffic.recording import Recording
-from readyby.traffic.table import BadValueError, Chunk, Table, open_file, read_table
+from readyby.traffic.table import BadValueError, Chunk, Table, read_table
 from readyby.traffic.times import NumericTimes, WrittenTimes, day_comes_first, has_day_and_month
 
 _DEFERRABLE_WORDS = ("deferrable", "deferred", "batch", "offline", "background", "async", "bulk", "flex")

@@ -1,50 +1,24 @@
-"""Streams the rows of a CSV or JSON Lines file, however it was compressed, encoded, separated or titled."""
+"""Streams the rows of a CSV or JSON Lines file, however it was separated or titled."""
 
-import bz2
-import codecs
 import contextlib
 import csv
-import gzip
 import io
 import json
-import lzma
 import re
-import shutil
-import sys
-import tempfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
-from pathlib import Path
+from itertools import chain
 from typing import IO, Any
 
 from readyby.api.errors import InputError
 from readyby.traffic.grid import Grid, split_evenly
+from readyby.traffic.lines import ARRAY_STARTS, LONGEST_LINE, Lines
 
-# Enough rows for the work on them to run in C, and few enough to be small when each holds a whole prompt.
-_CHUNK_ROWS = 1024
-_CHUNK_CHARACTERS = 2**24  # where they are very long prompts
-_ROWS_BETWEEN_CHECKS = 8
-_BLOCK_CHARACTERS = 2**16
-_LONGEST_LINE = 2**24
 _LARGEST_JSON_ARRAY = 2**26
 _MOST_TITLE_LINES = 50
 _DEEPEST_KEY = 4
-_ARRAY_STARTS = ("[{", "[\n", "[ ", "[]")
 _SEPARATORS = ",;\t| "
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A|#{4,}")
-_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook: unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
-    b"PAR1": "a Parquet file: export it as CSV",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or use gzip",
-}
 
 
 class BadValueError(ValueError):
@@ -57,104 +31,10 @@ class Chunk:
     rows: Sequence[Any]
 
 
-@contextlib.contextmanager
-def open_file(path: Path) -> Iterator[IO[bytes]]:
-    """A file that can be read twice, which a pipe cannot. Failures to read it become InputError."""
-    try:
-        with contextlib.ExitStack() as stack:
-            file: IO[bytes] = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
-            if not file.seekable():
-                copy = stack.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(file, copy)
-                file = copy
-            yield file
-    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
-        raise InputError(f"the compressed data is cut short or damaged ({error})") from None
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror or error}") from None
-
-
-def read_lines(file: IO[bytes]) -> Iterator[str]:
-    """From the start of the file. Bytes that are not text can only spoil the cell that they are in."""
-    return _Lines(file).rest
-
-
-def read_text(file: IO[bytes]) -> str:
-    """All of a file whose size was checked."""
-    return "".join(_blocks_of_lines(file, sys.maxsize))
-
-
-def holds_more_than(file: IO[bytes], limit_bytes: int) -> bool:
-    """Once unpacked. It takes no memory to tell."""
-    unpacked = _unpacked(file)
-    unpacked.seek(limit_bytes)
-    return bool(unpacked.read(1))
-
-
-def _unpacked(file: IO[bytes]) -> IO[bytes]:
-    file.seek(0)
-    magic = file.read(8)
-    file.seek(0)
-    return next((unpack(file) for prefix, unpack in _DECOMPRESSORS.items() if magic.startswith(prefix)), file)
-
-
-class _Lines:
-    """A file's lines, and chunks of the rows made from them that are bounded in characters too."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._characters = 0
-        self.rest: Iterator[str] = chain.from_iterable(map(self._counted, _blocks_of_lines(file, _LONGEST_LINE)))
-
-    def _counted(self, block: str) -> io.StringIO:
-        self._characters += len(block)
-        return io.StringIO(block)
-
-    def chunk_of(self, source: Iterator[Any]) -> list[Any]:
-        rows: list[Any] = []
-        limit = self._characters + _CHUNK_CHARACTERS
-        for wanted in range(_ROWS_BETWEEN_CHECKS, _CHUNK_ROWS + 1, _ROWS_BETWEEN_CHECKS):
-            rows += islice(source, _ROWS_BETWEEN_CHECKS)
-            if len(rows) < wanted or self._characters > limit:
-                break
-        return rows
-
-
-def _blocks_of_lines(file: IO[bytes], longest: int) -> Iterator[str]:
-    file = _unpacked(file)
-    head = file.read(1024)
-    file.seek(0)
-    if other := next((what for prefix, what in _OTHER_FORMATS.items() if head.startswith(prefix)), None):
-        raise InputError(f"is {other}")
-    text = io.TextIOWrapper(file, _encoding(head), errors="replace")
-    is_array = None  # which has a limit of its own, and may well be one line
-    try:
-        while block := text.read(_BLOCK_CHARACTERS):
-            is_array = block.lstrip().startswith(_ARRAY_STARTS) if is_array is None else is_array
-            rest_of_line = text.readline(longest)
-            if len(rest_of_line) == longest and not is_array:
-                raise InputError(f"has a line of over {longest // 2**20} MiB: give it one row a line")
-            yield block + rest_of_line
-    finally:
-        with contextlib.suppress(ValueError):  # the file may be closed already
-            text.detach()
-
-
-def _encoding(head: bytes) -> str:
-    if head[:4] in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
-        return "utf-32"
-    if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "utf-16"
-    if head.count(0) > len(head) // 3:
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    if 0 in head[:16]:
-        raise InputError("is not text: give CSV or JSON Lines, plain or compressed with gzip")
-    return "utf-8-sig"
-
-
 class CsvTable:
-    def __init__(self, head: list[str], source: _Lines, is_header: Callable[[list[str]], bool]) -> None:
+    def __init__(self, head: list[str], source: Lines, is_header: Callable[[list[str]], bool]) -> None:
         self._skipped, self.separator, self.header = _find_header(head, is_header)
-        csv.field_size_limit(_LONGEST_LINE)
+        csv.field_size_limit(LONGEST_LINE)
         self._source = source
         self._lines = chain(head[self._skipped :], source.rest)
         self._is_plain = self.separator != " " and not any('"' in line for line in head[self._skipped :])
@@ -247,7 +127,7 @@ class JsonTable:
 
     separator = ""
 
-    def __init__(self, head: list[str], source: _Lines) -> None:
+    def __init__(self, head: list[str], source: Lines) -> None:
         self._source, self._lines = source, chain(head, source.rest)
         paths: dict[tuple[str, ...], None] = {}
         for line in head:
@@ -309,12 +189,12 @@ Table = CsvTable | JsonTable
 
 
 def read_table(file: IO[bytes], is_header: Callable[[list[str]], bool]) -> Table:
-    lines = _Lines(file)
+    lines = Lines(file)
     head = lines.chunk_of(lines.rest)
     starts = [line.lstrip("\ufeff \t\n")[:2] for line in head[:_MOST_TITLE_LINES] if line.strip()]
     if not starts:
         raise InputError("is empty")
-    if starts[0] in _ARRAY_STARTS:
+    if starts[0] in ARRAY_STARTS:
         lines.rest = _array_as_lines(chain(head, lines.rest))
         return JsonTable(lines.chunk_of(lines.rest), lines)
     if any(start.startswith("{") for start in starts[:3]):
