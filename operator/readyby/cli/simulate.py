@@ -20,6 +20,7 @@ from readyby.cli import simulate_overload as choices
 from readyby.cli import traffic_options as reading
 from readyby.cli.documents import read_one
 from readyby.cli.fleet import amounts_by_type
+from readyby.cli.moments import moment_of
 from readyby.cli.offline import size_offline
 from readyby.cli.plain_text import printable
 from readyby.replay.fleet import Setup
@@ -34,7 +35,6 @@ from readyby.traffic.recording import Recording
 from readyby.traffic.times import time_zone as zone_named
 
 _A_MONDAY = "2027-01-04"
-_START_YEARS = range(1971, 9000)
 _TICKS_WORTH_PROGRESS = 86_400 // TICK_SECONDS
 
 
@@ -95,7 +95,7 @@ def simulate(
     if policy.problems:
         raise InputError(f"{resource.metadata.name}: {'; '.join(map(str, policy.problems[:MOST_PROBLEMS_SHOWN]))}")
     zone = zone_named(time_zone) if time_zone else UTC
-    asked_start = _parse_start(start, zone) if start else None
+    asked_start = moment_of("--start", start, zone) if start else None
     options = reading.read_options(
         column=column,
         where=where,
@@ -174,15 +174,6 @@ def _hourly_price(pairs: Sequence[str] | None, gpu_type: str | None, *, is_shown
     if gpu_type is None or gpu_type not in prices:
         raise InputError(f"--price: give one price, that of {gpu_type or 'the GPU in use'}")
     return prices[gpu_type]
-
-
-def _parse_start(text: str, zone: tzinfo) -> datetime:
-    try:
-        if (moment := datetime.fromisoformat(text)).year in _START_YEARS:
-            return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
-    except ValueError:
-        pass
-    raise InputError(f"--start: {text!r} is not a usable time: write one such as 2027-01-04T00:00:00Z")
 
 
 def _start(recording: Recording, asked: datetime | None, zone: tzinfo) -> datetime:
