@@ -3,7 +3,7 @@
 import statistics
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -22,6 +22,7 @@ _SCRAPE_SECONDS = 5
 _PATIENCE_SECONDS = 600
 _SETTLE_SECONDS = 110  # status carries its figures that late
 _TRIALS = 40
+_CHILDREN = {"deployments", "services", "poddisruptionbudgets"}
 
 
 def _manifest(name: str, number: int) -> Object:
@@ -29,7 +30,7 @@ def _manifest(name: str, number: int) -> Object:
     hour = (datetime.now(UTC).hour + 12) % 24
     window = {
         "name": "peak",
-        "start": f"{number % 60} {hour} * * *",
+        "start": f"{number % 59} {hour} * * *",
         "end": f"59 {hour} * * *",
         "requestsPerSecond": 12,
     }
@@ -99,11 +100,12 @@ class Run:
     def _first_start(self) -> None:
         """first start, with nothing rendered yet"""
         began = time.time()
-        self._operator = self._sandbox.start_operator([f"--prometheus-url={self._prometheus.url}"])
-        self._wait(lambda: self._metric("readyby_desired_replicas") >= self._size)
-        self.figures["first_start_seconds"] = time.time() - began
+        self._operator = self._sandbox.start_operator([f"--prometheus-url={self._prometheus.url}", "--offline"])
+        # Not by the operator's metrics: asking for them this often would be a good part of its work.
+        self._wait(lambda: len(self._reconciled_at()) >= self._size, interval=15)
+        self.figures["first_start_seconds"] = max(self._reconciled_at().values()) - began
         self._wait(lambda: self._pods.start_pending() >= self._size)
-        self._wait(lambda: self._metric("readyby_kv_cache_tokens", "count") >= 2 * self._size)
+        self._wait(lambda: self._metric("readyby_kv_cache_tokens", "count") >= 2 * self._size, interval=15)
 
     def _restart(self) -> None:
         """restart"""
@@ -111,7 +113,7 @@ class Run:
         self._operator.stop()
         began = time.time()
         self._operator.start()
-        self._wait(lambda: self._metric("readyby_ready_replicas") >= self._size)
+        self._wait(lambda: self._metric("readyby_ready_replicas") >= self._size, interval=3)
         self.figures["restart_seconds"] = time.time() - began
 
     def _idle(self) -> None:
@@ -138,6 +140,7 @@ class Run:
         for number in range(_TRIALS):
             self._sandbox.api.create(_manifest(f"new-{number}", number), "new")
             time.sleep(0.7)  # no multiple of the tick, so that every part of it is met
+        self._wait(lambda: len(self._sandbox.api.list("Deployment", "new")) == _TRIALS)
         times: dict[tuple[str, str], float] = {}
         for event in self._sandbox.audit(namespace="new", writes=True):
             subject = event["objectRef"]
@@ -157,20 +160,31 @@ class Run:
                 visible_at.setdefault(series["metric"]["pod"].rsplit("-", 2)[0], time.time())
             time.sleep(0.2)
         time.sleep(30)
-        written_at: dict[str, float] = {}
-        for event in self._sandbox.audit("operator", writes=True):
-            if event["objectRef"].get("subresource") == "scale" and _moment(event) > began:
-                written_at.setdefault(event["objectRef"]["name"], _moment(event))
+        written_at = {name: at for name, what, at in reversed(self._writes()) if what == "scale" and at > began}
         delays = [written_at.get(name, time.time()) - visible_at[name] for name in victims]
         self.figures["overload_p95_seconds"] = _p95(delays)
+
+    def _writes(self) -> list[tuple[str, str, float]]:
+        """The operator's, oldest first: the object's name, its subresource or else its resource, and when."""
+        events = ((event["objectRef"], event) for event in self._sandbox.audit("operator", writes=True))
+        return [(to.get("name", ""), to.get("subresource") or to["resource"], _moment(event)) for to, event in events]
+
+    def _reconciled_at(self) -> dict[str, float]:
+        """By name: the first status that was written after all the children."""
+        written: defaultdict[str, set[str]] = defaultdict(set)
+        reconciled_at: dict[str, float] = {}
+        for name, what, at in self._writes():
+            written[name].add(what)
+            if what == "status" and written[name] >= _CHILDREN:
+                reconciled_at.setdefault(name, at)
+        return reconciled_at
 
     def _watch(self) -> tuple[float, Counter[str]]:
         """The operator's cores, and its writes by what they are to."""
         began, cpu_seconds = time.time(), self._operator.cpu_seconds
         time.sleep(self._window_seconds)
         cores, ended = (self._operator.cpu_seconds - cpu_seconds) / (time.time() - began), time.time()
-        events = (event for event in self._sandbox.audit("operator", writes=True) if began < _moment(event) < ended)
-        return cores, Counter(e["objectRef"].get("subresource") or e["objectRef"]["resource"] for e in events)
+        return cores, Counter(what for _, what, at in self._writes() if began < at < ended)
 
     def _metric(self, name: str, how: str = "sum") -> float:
         text = urllib3.request("GET", f"{self._operator.url}/metrics", timeout=60).data.decode()
@@ -178,5 +192,5 @@ class Run:
         values = [sample.value for family in text_string_to_metric_families(lines) for sample in family.samples]
         return len(values) if how == "count" else sum(values)
 
-    def _wait(self, condition: Callable[[], bool]) -> None:
-        self._sandbox.wait_for(condition, _PATIENCE_SECONDS, interval=3)
+    def _wait(self, condition: Callable[[], bool], interval: float = 5) -> None:
+        self._sandbox.wait_for(condition, _PATIENCE_SECONDS, interval=interval)
