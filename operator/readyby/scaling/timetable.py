@@ -15,6 +15,7 @@ _HELD_GAP_WARM_UPS = 2
 # The search for the next change widens by these steps, and gives up on a timetable that is busy but changes nothing.
 _SEARCH_SECONDS = (3600, 86_400, 8 * 86_400, 40 * 86_400, 370 * 86_400)
 _MOST_STEPS_SEARCHED = 200
+_DRIFT_SECONDS = 300
 
 
 class Sizer(NamedTuple):
@@ -96,8 +97,11 @@ class Outlook(NamedTuple):
 
 
 def outlook(calendar: Calendar, sizer: Sizer, now: float, last: Outlook | None) -> Outlook:
-    if last and last.since <= now < last.until and last.calendar is calendar and last.sizer == sizer:
-        return last
+    if last and last.since <= now < last.until and last.calendar is calendar:
+        # With no window in force, a drift of the learned capacity could move only the count of the next change.
+        may_wait = last.claim is None and now < last.since + _DRIFT_SECONDS
+        if last.sizer == (sizer._replace(throughput=last.sizer.throughput) if may_wait else sizer):
+            return last
     if not calendar.windows:
         return Outlook(calendar, sizer, -math.inf, math.inf, None, (), None)
     for seconds in _SEARCH_SECONDS:
