@@ -12,6 +12,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.request import getproxies
 
 import aiohttp
 import yaml
@@ -63,6 +64,8 @@ async def load_configuration() -> Any:
     """From KUBECONFIG if it is set, else from the pod's service account, else from ~/.kube/config."""
     configuration = Configuration()
     configuration.connection_pool_maxsize = 0  # unlimited, or watches could starve requests
+    # Or aiohttp looks for a proxy and a .netrc in a thread, before every request.
+    configuration.client_session_kwargs = {"trust_env": bool(getproxies())}
     try:
         if "KUBERNETES_SERVICE_HOST" in os.environ and not os.environ.get("KUBECONFIG"):
             config.load_incluster_config(configuration)

@@ -49,7 +49,8 @@ class Children:
             self._backoff.succeeded()
         elif self._backoff.is_due(attempt):
             try:
-                await self._write(differing)
+                async with self._context.turns.take():
+                    await self._write(differing)
                 self._backoff.succeeded()
             except SpecError as error:
                 self._backoff.failed(attempt, Finding.of(error))

@@ -9,6 +9,7 @@ from readyby.cluster.client import Client
 from readyby.controller.metrics import Metrics
 from readyby.controller.polling import Poller
 from readyby.controller.settings import Settings
+from readyby.controller.turns import Turns
 from readyby.sources.models import ModelSource
 
 
@@ -20,6 +21,7 @@ class Context:
     poller: Poller
     models: ModelSource
     metrics: Metrics
+    turns: Turns = field(default_factory=Turns)
     # Status writes that bring no news go one at a time, and so leave the API server to those that do.
     routine_writes: asyncio.Lock = field(default_factory=asyncio.Lock)
     # Threads of their own, so that a slow hub delays neither Prometheus nor name look-ups, and so that looking for

@@ -57,8 +57,11 @@ class Fleet:
             reconciler.wake()
 
     async def tick(self) -> None:
-        """A few at a time, so that an edit need not wait for the whole fleet's decisions."""
-        for number, reconciler in enumerate(list(self._reconcilers.values()), 1):
+        """Those with a queue first. A few at a time, so that an edit need not wait for the whole fleet."""
+        scrapes = self._context.poller.scrapes
+        due = [each for each in self._reconcilers.values() if each.rest.is_over(scrapes)]
+        due.sort(key=lambda each: each.rest.is_calm(scrapes))
+        for number, reconciler in enumerate(due, 1):
             reconciler.tick()
             if number % _TICKED_TOGETHER == 0:
                 await asyncio.sleep(0)
@@ -74,8 +77,9 @@ class Fleet:
 
     def progressed_at(self) -> float:
         """The last tick, or the start of the oldest pass that is still going on."""
-        now = time.monotonic()
-        return min([self._context.poller.ticked_at, *(each.busy_since or now for each in self._reconcilers.values())])
+        context, now = self._context, time.monotonic()
+        oldest_pass = min((each.busy_since or now for each in self._reconcilers.values()), default=now)
+        return min(context.poller.ticked_at, max(oldest_pass, context.turns.queue_moved_at))
 
     def samples(self) -> Iterator[tuple[Key, Sample]]:
         for key, reconciler in list(self._reconcilers.items()):  # a copy, as this runs in a thread

@@ -31,6 +31,7 @@ class Planner:
         self._task: asyncio.Task[None] | None = None
         self._working_on: Hashable = None
         self._made: tuple[Hashable, PlanRecord] | None = None
+        self._hashed: tuple[LLMDeployment, Hashable] | None = None
         self._reviewed: tuple[float, int] | None = None  # when, and at which version of the nodes
 
     def stop(self) -> None:
@@ -39,7 +40,7 @@ class Planner:
 
     def new_plan(self, resource: LLMDeployment) -> PlanRecord | Finding | None:
         """The plan for these inputs, or why there is none; None while it is being made."""
-        inputs = _inputs(resource)
+        inputs = self._inputs(resource)
         if self._made and self._made[0] == inputs:
             return self._made[1]
         attempt = (inputs, resource.metadata.generation)
@@ -49,10 +50,15 @@ class Planner:
 
     def todays_plan(self, resource: LLMDeployment) -> PlanRecord | None:
         """What a replan would give, looked into now and then."""
-        inputs = _inputs(resource)
+        inputs = self._inputs(resource)
         if self._is_review_due() and (self._task is None or self._task.done()):
             self._start(resource, (inputs, "review"), self._context.reviewers)
         return self._made[1] if self._made and self._made[0] == inputs else None
+
+    def _inputs(self, resource: LLMDeployment) -> Hashable:
+        if self._hashed is None or self._hashed[0] is not resource:
+            self._hashed = (resource, (plans.inputs_hash(resource.spec), plans.replan_value(resource)))
+        return self._hashed[1]
 
     def _is_review_due(self) -> bool:
         if self._reviewed is None:
@@ -72,7 +78,7 @@ class Planner:
 
     async def _plan(self, resource: LLMDeployment, attempt: Hashable, threads: Executor) -> None:
         try:
-            self._made = (_inputs(resource), await self._make(resource, threads))
+            self._made = (self._inputs(resource), await self._make(resource, threads))
             self._backoff.succeeded()
         except Exception as error:
             self._backoff.failed(attempt, self._as_finding(error))
@@ -106,7 +112,3 @@ class Planner:
             return plans.new_record(resource, sizing, facts, settings.pod_defaults)
 
         return await asyncio.get_running_loop().run_in_executor(threads, make)
-
-
-def _inputs(resource: LLMDeployment) -> Hashable:
-    return plans.inputs_hash(resource.spec), plans.replan_value(resource)

@@ -36,7 +36,8 @@ class Publisher:
         self._slowness = random.Random(self._uid).uniform(1, _MOST_SLOWNESS)
         self._version = 0
         self._written_at = time.monotonic()
-        self._created_at = self._derived_at = time.monotonic()
+        self._derived_at = time.monotonic()
+        self._first_report_at: float | None = None
         self._gist: object = None  # of the report that the status was last derived from
         self.stored = Status()
         self.saw(body)
@@ -51,9 +52,10 @@ class Publisher:
 
     async def publish(self, report: Report) -> None:
         now, gist = time.monotonic(), _gist(report)
+        self._first_report_at = self._first_report_at or now
         is_repeat = gist == self._gist and now - self._derived_at < _DERIVE_EVERY_SECONDS * self._slowness
         is_first_plan = report.workload.planning and not report.workload.live and self.stored.observed_generation < 0
-        if is_repeat or (is_first_plan and now - self._created_at < _QUIET_WHILE_PLANNING_SECONDS):
+        if is_repeat or (is_first_plan and now - self._first_report_at < _QUIET_WHILE_PLANNING_SECONDS):
             self.gauges.record(report, self._latest)
             return
         self._gist = None  # until it is written

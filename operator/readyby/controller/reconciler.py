@@ -26,6 +26,7 @@ from readyby.controller.metrics import Sample
 from readyby.controller.publishing import Publisher
 from readyby.controller.rendered import RenderedWorkload
 from readyby.controller.report import Report
+from readyby.controller.resting import Rest
 from readyby.controller.targeted import TargetedWorkload
 from readyby.controller.workload import Workload
 from readyby.scaling.policy import Policy
@@ -41,6 +42,7 @@ class Reconciler:
         metadata = body["metadata"]
         self.uid: str = metadata["uid"]
         self.busy_since: float | None = None
+        self.rest = Rest()
         self._context = context
         self._on_gone = on_gone
         self._ref = Ref(kinds.LLM_DEPLOYMENT, metadata["namespace"], metadata["name"])
@@ -107,7 +109,8 @@ class Reconciler:
             self._woken.clear()
             self.busy_since = time.monotonic()
             try:
-                pause_seconds = _GATHER_SECONDS if await self._try_pass() else _PAUSE_AFTER_ERROR_SECONDS
+                gather_seconds = _GATHER_SECONDS if self._plan or self._targeted else 0  # else there are no pods yet
+                pause_seconds = gather_seconds if await self._try_pass() else _PAUSE_AFTER_ERROR_SECONDS
             except ParentGoneError:
                 self._on_gone(self)
                 return
@@ -119,13 +122,14 @@ class Reconciler:
 
     def _seconds_to_next_pass(self) -> float:
         """The poller wakes us each tick. This keeps the timetable to the second, also while Prometheus hangs."""
-        seconds = 1.5 * self._context.settings.tick_seconds
+        seconds = max(0.0, self.rest.until - time.monotonic()) + 1.5 * self._context.settings.tick_seconds
         if self._next_change_at:
             seconds = min(seconds, (self._next_change_at - datetime.now(UTC)).total_seconds())
         return max(seconds, 0)
 
     async def _try_pass(self) -> bool:
         fields = {"namespace": self._ref.namespace, "llmdeployment": self._ref.name}
+        self.rest = Rest()
         try:
             report = await self._pass()
             try:
@@ -134,6 +138,9 @@ class Reconciler:
                 if error.is_gone:  # its deletion fell into a gap of the watch
                     raise ParentGoneError from None
                 raise
+            self.rest = Rest.after(
+                report, has_jobs=bool(self._context.cache.jobs((self._ref.namespace, self._ref.name)))
+            )
         except ApiError as error:
             self._context.metrics.count_error("kubernetes")
             _log.warning("the pass failed: %s", error, extra=fields)

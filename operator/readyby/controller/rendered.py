@@ -163,7 +163,8 @@ class RenderedWorkload:
         if self._record:
             return
         if not self._workloads() and not self._has_looked_for_record:
-            await self._refresh_workloads(resource)
+            async with self._context.turns.take():
+                await self._refresh_workloads(resource)
         self._has_looked_for_record = True
         stored = [
             (record, ref, live)
@@ -177,11 +178,17 @@ class RenderedWorkload:
 
     async def _refresh_workloads(self, resource: LLMDeployment) -> None:
         """The cache may not yet show a workload that was restored a moment ago, and a new plan could restart it."""
-        cache, ours = self._context.cache, {"labelSelector": f"{names.OWNER_LABEL}={resource.metadata.name}"}
-        for kind in filter(cache.is_installed, (kinds.DEPLOYMENT, kinds.LEADER_WORKER_SET)):
-            async with aclosing(self._context.client.pages(kind, resource.metadata.namespace, ours)) as pages:
+        cache, client = self._context.cache, self._context.client
+        namespace, name = resource.metadata.namespace or "", resource.metadata.name
+        # By name where that is known: for a list, the API server reads every object of the namespace.
+        deployment = await client.get(Ref(kinds.DEPLOYMENT, namespace, name))
+        if deployment and deployment["metadata"].get("labels", {}).get(names.OWNER_LABEL) == name:
+            cache.remember(kinds.DEPLOYMENT, deployment)
+        if cache.is_installed(kinds.LEADER_WORKER_SET):
+            ours = {"labelSelector": f"{names.OWNER_LABEL}={name}"}
+            async with aclosing(client.pages(kinds.LEADER_WORKER_SET, namespace, ours)) as pages:
                 for body in (await anext(pages))["items"]:
-                    cache.remember(kind, body)
+                    cache.remember(kinds.LEADER_WORKER_SET, body)
 
     def _wanted(self, resource: LLMDeployment) -> _Rendering | Finding | None:
         """Or why there is no plan. Raises SpecError for a plan that cannot be run."""

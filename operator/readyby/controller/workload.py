@@ -35,7 +35,7 @@ class Workload:
 
     @property
     def is_settled(self) -> bool:
-        """Every replica serves and nothing is under way, so only a change in the cluster can call for action."""
+        """Nothing is under way but perhaps a healthy start, so only a change in the cluster can call for action."""
         under_way = (
             self.problem,
             self.plan_problem,
@@ -46,6 +46,9 @@ class Workload:
         )
         if self.live is None or any(under_way):
             return False
+        if self.record and self.record.plan.nodes_per_replica == 1:
+            return self.trouble is None
+        # No watch announces why a pod of a group is missing.
         return self.live.requested_replicas == len(self.replicas.serving) == len(self.replicas.pods)
 
     @property

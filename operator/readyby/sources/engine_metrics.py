@@ -94,6 +94,11 @@ class Scrapes:
         series = self._pods.get((namespace, pod))
         return gateway_sample(pod, started_at, series.values) if series else None
 
+    def is_calm(self, namespace: str, pod: str) -> bool:
+        """It is heard, and has no queue."""
+        series = self._pods.get((namespace, pod))
+        return series is not None and series.values.get(_WAITING) == 0
+
     def sample(self, namespace: str, pod: str, slo: Slo) -> EngineSample | None:
         series = self._pods.get((namespace, pod))
         if series is None or not {_SCRAPED_AT, _RUNNING, _WAITING, _FINISHED} <= series.values.keys():
@@ -136,21 +141,22 @@ class EngineMetrics:
             self._buckets_read_at = now
         settings = self._prometheus.settings
         pods: defaultdict[tuple[str, str], _PodSeries] = defaultdict(_PodSeries)
-        for labels, at, value in self._query(self._fleet_query(slos)):
+        at = self._answered_at
+        for labels, at, value in self._query(self._fleet_query(slos)):  # noqa: B007
             pods[labels.get(settings.namespace_label, ""), labels.get(settings.pod_label, "")].add(labels, value)
-            # Scrape times are moved onto our clock, by an amount that stays put so that a scrape keeps its identity.
-            # An answer that a cache repeats is not a clock that lags: it must grow stale.
-            if at != self._answered_at and abs(now.timestamp() - at - self._skew_seconds) > _TOLERATED_SKEW_SECONDS:
-                self._skew_seconds = now.timestamp() - at
-            self._answered_at = at
+        # Scrape times are moved onto our clock, by an amount that stays put so that a scrape keeps its identity.
+        # An answer that a cache repeats is not a clock that lags: it must grow stale.
+        if at != self._answered_at and abs(now.timestamp() - at - self._skew_seconds) > _TOLERATED_SKEW_SECONDS:
+            self._skew_seconds = now.timestamp() - at
+        self._answered_at = at
         return Scrapes(frozenset(slos), dict(pods), self._skew_seconds)
 
     def _query(self, expression: str) -> Iterator[tuple[dict[str, str], float, float]]:
         self.queries += 1
         for series in self._prometheus.query(expression):
-            at, value = series["value"]
-            if math.isfinite(float(value)) and _BOUND.fullmatch(series["metric"].get("le", "+Inf")):
-                yield series["metric"], float(at), float(value)
+            labels, (at, text) = series["metric"], series["value"]
+            if math.isfinite(value := float(text)) and ("le" not in labels or _BOUND.fullmatch(labels["le"])):
+                yield labels, float(at), value
 
     def _select(self, metrics: Collection[str], *matchers: str) -> str:
         return self._prometheus.selector(f"__name__=~{one_of(metrics)}", *matchers, *self._scope)

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,7 @@ class ModelSource:
                 looked = "--model-dir or the built-in table" if self._model_dir else "the built-in table"
                 problem = f"{name} is not in {looked}, and the hub is turned off: check the name, or {_OTHER_WAYS}"
                 raise SpecError(Reason.UNKNOWN_MODEL, field, problem)
-            return ModelFacts(config, "the built-in table")
+            return _built_in_facts(name, ())
         if self._use_login:
             token = token or _login_token()
         try:
@@ -90,7 +91,7 @@ class ModelSource:
             if config is None:
                 raise
             warnings = (f"Pods may fail to download it: {error.problem}.",) if isinstance(error, SpecError) else ()
-            return ModelFacts(config, "the built-in table", warnings=warnings)
+            return _built_in_facts(name, warnings)
 
     def _from_folder(self, name: str, field: str) -> ModelFacts | None:
         # Links are the administrator's to make (a mounted ConfigMap is all links), so only the name is confined.
@@ -102,6 +103,12 @@ class ModelSource:
         except OSError as error:
             raise SpecError(Reason.UNKNOWN_MODEL, field, f"cannot read {path}: {error.strerror}") from None
         return read_config_file(path, field) if is_there else None
+
+
+@lru_cache(maxsize=64)
+def _built_in_facts(name: str, warnings: tuple[str, ...]) -> ModelFacts:
+    """Kept, since facts remember their shape, and reading that is most of a plan's cost."""
+    return ModelFacts(built_in_config(name) or {}, "the built-in table", warnings=warnings)
 
 
 def read_config_file(path: Path, field: str) -> ModelFacts:

@@ -1,0 +1,26 @@
+"""Lets only a few deployments write their children at once.
+
+When a whole fleet is new, each so finishes in its turn, and none times out half-way. The client has more connections
+than there are turns, so a replica count never waits behind them.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+_AT_ONCE = 8
+
+
+class Turns:
+    def __init__(self) -> None:
+        self._free = asyncio.Semaphore(_AT_ONCE)
+        self.queue_moved_at = 0.0  # to wait in a queue that moves is not to be stuck
+
+    @asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        had_to_wait = self._free.locked()
+        async with self._free:
+            if had_to_wait:
+                self.queue_moved_at = time.monotonic()
+            yield
