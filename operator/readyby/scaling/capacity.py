@@ -66,7 +66,7 @@ class Learned(NamedTuple):
     stint: Stint = Stint()
 
     def work_per_second(self, prior: Prior, usual_mix: Mix) -> float:
-        return min(self.believed(prior, usual_mix), *self.limits())
+        return min(self.believed(prior, usual_mix), self.saturation, self.latency_limit, self.memory_limit)
 
     def believed(self, prior: Prior, usual_mix: Mix) -> float:
         return max(prior.work_per_second(self.mix or usual_mix), self.proven * _RAISE)

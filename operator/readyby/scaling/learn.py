@@ -32,13 +32,14 @@ def learn(memory: Memory, policy: Policy, seen: Observation, reading: Reading, p
     replica = learned.work_per_second(prior, memory.demand.usual_mix)
     present = demand.observe(memory.demand, reading, pace, replica / memory.demand.mix.work, prior.mix(ASSUMED_MIX))
     work = present.mix.work
-    replica = learned.work_per_second(prior, present.usual_mix)
+    believed = learned.believed(prior, present.usual_mix)
+    replica = min(believed, *learned.limits())
     thresholds = pressure.Thresholds.of(policy.signals, policy.slo, replica / work)
     misleading = seen.rolling_out or (reading.lopsided and bool(reading.waiting or reading.late))
     if misleading:
         learned = capacity.interrupt(learned)
     else:
-        believed, measured = learned.believed(prior, present.usual_mix), prior.stated is not None
+        measured = prior.stated is not None
         judge = capacity.Judge(policy.slo, thresholds, pace, believed, measured, present.mix, present.usual_mix)
         learned = capacity.observe(learned, reading, judge)
         replica = learned.work_per_second(prior, present.usual_mix)

@@ -1,7 +1,11 @@
 """Turns the pods' cumulative counters into the fleet's rates, and says how far they can be trusted."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from readyby.api.reasons import Reason
@@ -24,6 +28,8 @@ _OPTIONAL_METRICS = {
     "time_to_first_token": "vllm:time_to_first_token_seconds",
     "time_per_output_token": "vllm:request_time_per_output_token_seconds",
 }
+_optional_values = attrgetter(*_OPTIONAL_METRICS)
+_Pair = tuple[EngineSample, EngineSample]  # two scrapes of one pod
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +40,9 @@ class MetricsHealth:
     unheard_replicas: int = 0  # Ready, with no fresh scrape
     stale_pods: tuple[str, ...] = ()  # those of them that have an old one
     absent_metrics: tuple[str, ...] = ()
+
+
+_ALL_WELL = MetricsHealth("fresh", Reason.SCRAPED, "every Ready pod is scraped")
 
 
 class Reading(NamedTuple):
@@ -67,7 +76,7 @@ class Meter(NamedTuple):
     ready_replicas: int = 0
     scrape_seconds: float | None = None
     watched: tuple[str, float] = ("", 0.0)  # a pod and its latest scrape, to time the scrapes between readings
-    peaks: Mapping[str, float] = {}  # by pod: the most finished requests that it has shown
+    peaks: Mapping[str, float] = {}  # by pod: the most finished requests that it has shown, while it shows fewer
 
 
 def read(
@@ -76,24 +85,20 @@ def read(
     """There is a reading once every fresh pod was scraped again, so how often this is called does not matter."""
     meter = _time_scrapes(meter, seen.samples)
     interval = meter.scrape_seconds or _ASSUMED_SCRAPE_SECONDS
-    oldest = now - _STALE_SCRAPES * interval - _STALE_GRACE_SECONDS
-    fresh = {sample.pod: sample for sample in seen.samples or () if sample.scraped_at.timestamp() >= oldest}
-    health = _health(seen, fresh)
+    oldest = datetime.fromtimestamp(now - _STALE_SCRAPES * interval - _STALE_GRACE_SECONDS, UTC)
+    fresh = {sample.pod: sample for sample in seen.samples or () if sample.scraped_at >= oldest}
+    health, baselines = _health(seen, fresh), meter.baselines
     if not fresh:
         return meter._replace(baselines={}), None, health
-    pairs = [(before, sample) for pod, sample in fresh.items() if (before := meter.baselines.get(pod))]
-    went_back = any((a.scraped_at - b.scraped_at).total_seconds() > _STALE_GRACE_SECONDS for a, b in pairs)
-    if not pairs or now < meter.read_at or went_back:
+    pairs = [(baselines[pod], sample) for pod, sample in fresh.items() if pod in baselines]
+    unmoved = [a.scraped_at - b.scraped_at for a, b in pairs if b.scraped_at <= a.scraped_at]
+    if not pairs or now < meter.read_at or (unmoved and max(unmoved).total_seconds() > _STALE_GRACE_SECONDS):
         return meter._replace(read_at=now, baselines=fresh, ready_replicas=seen.ready_replicas), None, health
     soon = now - meter.read_at < shortest_seconds
-    if (soon and all(after.waiting < before.waiting + _ALARMING_QUEUE for before, after in pairs)) or any(
-        after.scraped_at <= before.scraped_at for before, after in pairs
-    ):
+    if unmoved or (soon and all(after.waiting < before.waiting + _ALARMING_QUEUE for before, after in pairs)):
         return meter, None, health
-    peaks = {pod: max(sample.finished_total, meter.peaks.get(pod, 0.0)) for pod, sample in fresh.items()}
-    peaks |= {before.pod: max(before.finished_total, peaks[before.pod]) for before, _ in pairs}
-    pairs = [(a, b) for a, b in pairs if not _restarted(a, b) and not _came_back(a, b, meter.peaks.get(a.pod, 0.0))]
-    complete = seen.pods_known and len(pairs) == len(meter.baselines) == len(fresh) >= seen.ready_replicas
+    pairs, peaks = _unbroken(pairs, meter.peaks)
+    complete = seen.pods_known and len(pairs) == len(baselines) == len(fresh) >= seen.ready_replicas
     serving = min(meter.ready_replicas, seen.ready_replicas)
     reading = _difference(pairs, slo, now - meter.read_at, complete, serving) if pairs else None
     return Meter(now, fresh, seen.ready_replicas, meter.scrape_seconds, meter.watched, peaks), reading, health
@@ -103,7 +108,9 @@ def _time_scrapes(meter: Meter, samples: tuple[EngineSample, ...] | None) -> Met
     if not samples:
         return meter._replace(watched=("", 0.0))
     pod, last = meter.watched
-    sample = next((sample for sample in samples if sample.pod == pod), samples[0])
+    sample = samples[0]
+    if sample.pod != pod:
+        sample = next((other for other in samples if other.pod == pod), sample)
     at, known = sample.scraped_at.timestamp(), meter.scrape_seconds
     if sample.pod == pod and at > last:
         # Failed scrapes make gaps, so a longer interval is believed only by and by.
@@ -111,56 +118,74 @@ def _time_scrapes(meter: Meter, samples: tuple[EngineSample, ...] | None) -> Met
     return Meter(meter.read_at, meter.baselines, meter.ready_replicas, known, (sample.pod, at), meter.peaks)
 
 
-def _restarted(before: EngineSample, after: EngineSample) -> bool:
-    return (
-        after.finished_total < before.finished_total
-        or _rise(before.output_tokens_total, after.output_tokens_total) < 0
-        or _rise(before.ended_total, after.ended_total) < 0
-    )
+def _unbroken(pairs: list[_Pair], peaks: Mapping[str, float]) -> tuple[list[_Pair], dict[str, float]]:
+    """Leaves out each pod whose counters fell, or came back from a fall, and says which are still below their peak.
 
-
-def _came_back(before: EngineSample, after: EngineSample, peak: float) -> bool:
-    """A counter that dipped, as when an answer lacked one engine's series, returns in a leap that is not traffic.
-
+    A counter that dipped, as when an answer lacked one engine's series, returns in a leap that is not traffic.
     It would be learned as capacity, and the count would fall. After a real restart this costs one reading.
     """
-    return before.finished_total < peak <= after.finished_total
+    kept, fallen = [], {}
+    for pair in pairs:
+        before, after = pair
+        peak = peaks.get(before.pod, before.finished_total)
+        if after.finished_total < peak:
+            fallen[before.pod] = peak
+        elif before.finished_total < peak:
+            continue
+        if (
+            after.finished_total >= before.finished_total
+            and _rise(before.output_tokens_total, after.output_tokens_total) >= 0
+            and _rise(before.ended_total, after.ended_total) >= 0
+        ):
+            kept.append(pair)
+    return kept, fallen
 
 
 def _rise(before: float | None, after: float | None) -> float:
     return 0.0 if before is None or after is None else after - before
 
 
-def _difference(
-    pairs: list[tuple[EngineSample, EngineSample]], slo: Slo, seconds: float, complete: bool, serving: int
-) -> Reading:
-    first_token, per_token = slo.time_to_first_token_milliseconds, slo.time_per_output_token_milliseconds
+def _difference(pairs: list[_Pair], slo: Slo, seconds: float, complete: bool, serving: int) -> Reading:
+    """One pass with few calls, since this runs for every pod of every deployment."""
+    first_token, per_token = slo.time_to_first_token_milliseconds / 1000, slo.time_per_output_token_milliseconds / 1000
+    whole = (slo.end_to_end_milliseconds or 0) / 1000
     arrivals = started = finished = prompts = outputs = judged = late = growth = waited = waits = preemptions = 0.0
+    running = waiting = kv_cache = most_running = busiest = 0.0
+    queueing_pods, calmest = 0, math.inf
     for before, after in pairs:
         elapsed = (after.scraped_at - before.scraped_at).total_seconds()
-        done = after.finished_total - before.finished_total
-        rejected = max(0.0, _rise(before.rejected_total, after.rejected_total))
+        done, runs, queue = after.finished_total - before.finished_total, after.running, after.waiting
+        rejected = max(0.0, _rise(before.rejected_total, after.rejected_total)) if after.rejected_total else 0.0
         # vLLM counts no arrivals. Requests whose client left are only among the ended HTTP requests.
-        ended = max(_rise(before.ended_total, after.ended_total), done + rejected)
-        admitted, queued = after.running - before.running, after.waiting - before.waiting
-        arrivals += (ended + admitted + queued) / elapsed
+        ended = _rise(before.ended_total, after.ended_total)
+        admitted, queued = runs - before.running, queue - before.waiting
+        arrivals += ((ended if ended > done + rejected else done + rejected) + admitted + queued) / elapsed
         started += (done + admitted) / elapsed
         finished += done / elapsed
         growth += queued / elapsed
         prompts += _rise(before.prompt_tokens_total, after.prompt_tokens_total) / elapsed
         outputs += _rise(before.output_tokens_total, after.output_tokens_total) / elapsed
-        preemptions += _rise(before.preemptions_total, after.preemptions_total) / elapsed
+        if after.preemptions_total != before.preemptions_total:
+            preemptions += _rise(before.preemptions_total, after.preemptions_total) / elapsed
         waited += _rise(before.queue_wait_seconds_total, after.queue_wait_seconds_total)
         waits += _rise(before.queue_waits_total, after.queue_waits_total)
         missed, timed = _missed(before.time_to_first_token, after.time_to_first_token, first_token)
         missed += _missed(before.time_per_output_token, after.time_per_output_token, per_token)[0]
-        if slo.end_to_end_milliseconds:
-            missed += _missed(before.end_to_end, after.end_to_end, slo.end_to_end_milliseconds)[0]
+        if whole:
+            missed += _missed(before.end_to_end, after.end_to_end, whole)[0]
         judged += (timed + rejected) / elapsed
         late += (missed + rejected) / elapsed
-    latest = [after for _, after in pairs]
-    busiest = max(sample.running + sample.waiting for sample in latest)
-    most_running = max(sample.running for sample in latest)
+        running += runs
+        kv_cache += after.kv_cache_fraction or 0.0
+        if runs > most_running:
+            most_running = runs
+        if runs + queue > busiest:
+            busiest = runs + queue
+        if queue:
+            waiting += queue
+            queueing_pods += before.waiting >= 1 and queue >= 1
+        elif runs < calmest:
+            calmest = runs
     return Reading(
         seconds=seconds,
         pods=len(pairs),
@@ -173,29 +198,28 @@ def _difference(
         output_tokens=outputs,
         judged=judged,
         late=late,
-        running=sum(sample.running for sample in latest),
-        waiting=sum(sample.waiting for sample in latest),
+        running=running,
+        waiting=waiting,
         queue_growth=growth,
-        queueing_pods=sum(before.waiting >= 1 and after.waiting >= 1 for before, after in pairs),
+        queueing_pods=queueing_pods,
         queue_wait_seconds=max(0.0, waited / waits) if waits > 0 else 0.0,
-        kv_cache_fraction=sum(sample.kv_cache_fraction or 0.0 for sample in latest) / len(latest),
+        kv_cache_fraction=kv_cache / len(pairs),
         preemptions=max(0.0, preemptions),
-        lopsided=busiest > 1 and any(not s.waiting and s.running < _IDLE_SHARE * most_running for s in latest),
+        lopsided=busiest > 1 and calmest < _IDLE_SHARE * most_running,
     )
 
 
-def _missed(before: Histogram | None, after: Histogram | None, target_milliseconds: int) -> tuple[float, float]:
+def _missed(before: Histogram | None, after: Histogram | None, target_seconds: float) -> tuple[float, float]:
     """How many were above the target, interpolated within its bucket, and of how many."""
-    if before is None or after is None or before.bounds_seconds != after.bounds_seconds or after.total <= before.total:
+    if before is None or after is None or (total := after.total - before.total) <= 0:
         return 0.0, 0.0
-    target, total = target_milliseconds / 1000, after.total - before.total
-    lower, met = 0.0, 0.0
-    for bound, earlier, later in zip(after.bounds_seconds, before.counts, after.counts, strict=False):
-        if bound >= target:
-            met += (later - earlier - met) * (target - lower) / (bound - lower)
-            break
-        lower, met = bound, later - earlier
-    return min(total, max(0.0, total - met)), total
+    if (bounds := after.bounds_seconds) != before.bounds_seconds:
+        return 0.0, 0.0
+    index = bisect_left(bounds, target_seconds)
+    lower, met = (bounds[index - 1], after.counts[index - 1] - before.counts[index - 1]) if index else (0.0, 0.0)
+    if index < len(bounds):
+        met += (after.counts[index] - before.counts[index] - met) * (target_seconds - lower) / (bounds[index] - lower)
+    return 0.0 if met >= total else total - met if met > 0 else total, total
 
 
 def _health(seen: Observation, fresh: Mapping[str, EngineSample]) -> MetricsHealth:
@@ -208,11 +232,13 @@ def _health(seen: Observation, fresh: Mapping[str, EngineSample]) -> MetricsHeal
     if not seen.pods_known:
         return MetricsHealth("partial", Reason.API_UNAVAILABLE, "the API server does not say which pods serve")
     sample = next(iter(fresh.values()), None)
+    unheard = seen.ready_replicas - len(fresh)
+    if sample and unheard <= 0 and None not in _optional_values(sample):
+        return _ALL_WELL
     absent = tuple(name for field, name in _OPTIONAL_METRICS.items() if sample and getattr(sample, field) is None)
     without = f"; {', '.join(absent)} {'is' if len(absent) == 1 else 'are'} absent" if absent else ""
-    unheard = seen.ready_replicas - len(fresh)
     if unheard <= 0:
-        heard = "every Ready pod is scraped" if fresh else "no pod is Ready to be scraped"
+        heard = _ALL_WELL.message if fresh else "no pod is Ready to be scraped"
         return MetricsHealth("fresh", Reason.SCRAPED, heard + without, absent_metrics=absent)
     stale = tuple(sorted(sample.pod for sample in seen.samples if sample.pod not in fresh))
     message = f"Prometheus has no fresh scrape of {unheard} of {seen.ready_replicas} Ready pods"

@@ -54,6 +54,8 @@ class Prior(NamedTuple):
         output_tokens = stated.output_tokens
         if output_tokens is None and stated.requests_per_second and stated.output_tokens_per_second:
             output_tokens = stated.output_tokens_per_second / stated.requests_per_second
+        if output_tokens is None and stated.input_tokens is None:
+            return seen
         return Mix(stated.input_tokens or seen.input_tokens, output_tokens or seen.output_tokens)
 
     def throughput(self, seen: Mix) -> Throughput:
@@ -66,7 +68,10 @@ class Prior(NamedTuple):
         return Throughput(requests, stated.output_tokens_per_second or requests * mix.output_tokens)
 
     def work_per_second(self, seen: Mix) -> float:
-        return self.throughput(seen).requests_per_second * self.mix(seen).work
+        if (stated := self.stated) is None:
+            return self.estimated_work_per_second
+        mix = self.mix(seen)
+        return (stated.requests_per_second or (stated.output_tokens_per_second or 0) / mix.output_tokens) * mix.work
 
 
 def estimate_work_per_second(plan: Plan | None, slo: Slo) -> float:
