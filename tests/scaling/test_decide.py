@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from hypothesis import given
+from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from tests.scaling.timeline import OFFICE, Service, Timeline, cliff, easy, policy_of, timetable, without_metrics
@@ -90,6 +91,16 @@ def test_pressure_forbids_shrinking_when_a_window_closes():
     fleet = Timeline(policy_of(timetable(OFFICE)), 4, start="Mon 19:50", serve=queueing)
     fleet.run(720, 2)
     assert min(fleet.counts) >= 4
+
+
+def test_what_pressure_kept_is_kept_when_the_metrics_go():
+    fleet = Timeline(policy_of(timetable(OFFICE | {"requestsPerSecond": 38})), 1, start="Mon 19:51:45")
+    fleet.run(330, 2)
+    # Replicas that have just come are given time to settle, so pressure asks for no more.
+    fleet.serve = lambda rate, _: Service(rate, running=2, waiting=7)
+    assert (8, "Pressure") in [claim[:2] for claim in fleet.run(120, 2).claims]
+    fleet.outage()
+    assert fleet.run(1800).replicas == 8
 
 
 def test_keep_alive_clients_on_one_pod_add_nothing_and_teach_nothing():
@@ -211,5 +222,19 @@ def test_the_invariants_hold_whatever_happens(stretches, least, most):
             before = fleet.requested
             count = fleet.run(15, rate).replicas
             assert least <= without_metrics(policy, fleet.now.isoformat()).replicas <= count <= most
-            assert count >= before or not (blind or restart) or fleet.decision.metrics.state == "fresh" or before == 1
+            assert count >= before or not (blind or restart)
             restart = False
+
+
+@hypothesis_settings(max_examples=20)
+@given(st.lists(_STRETCH, min_size=1, max_size=3), st.integers(0, 2))
+def test_idle_converges_whatever_came_before(stretches, least):
+    fleet = Timeline(policy_of(minReplicas=least, warmUpSeconds=60), max(1, least))
+    for rate, fleet.serve, blind, restart in stretches:
+        fleet.outage() if blind else fleet.mend()
+        if restart:
+            fleet.restart()
+        fleet.run(240, rate)
+    fleet.mend()
+    fleet.serve = easy
+    assert fleet.run(3600).replicas == least

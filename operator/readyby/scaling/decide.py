@@ -78,7 +78,8 @@ def decide(policy: Policy, seen: Observation, memory: Memory, now: datetime) -> 
     measured = _measured_claims(policy, memory, replica, usual) if known else []
     measured = gateway.waking_claims(tally, seen, replica / _mix_work(policy, memory), at) or measured
     asked = max((c.replicas for c in measured if c.reason != Reason.PRESSURE or memory.pressure.adds), default=0)
-    holding, held = hold(memory.holding, policy, seen, asked, health, known=known, pace=pace, now=at)
+    kept = memory.pressure.claim.replicas if memory.pressure.claim else 0
+    holding, held = hold(memory.holding, policy, seen, asked, health, kept=kept, known=known, pace=pace, now=at)
     minimum = f"minReplicas is {policy.min_replicas}" if policy.scales else "one replica, as there is no scaling block"
     claims = (  # a tie goes to the earlier
         *_timetable_claims(policy, seen, outlook),

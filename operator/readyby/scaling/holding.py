@@ -24,11 +24,12 @@ def hold(
     asked: int,
     health: MetricsHealth,
     *,
+    kept: int,
     known: bool,
     pace: Pace,
     now: float,
 ) -> tuple[Holding, Claim | None]:
-    """`asked` is what the metrics ask for now, and `known` whether they have given a rate."""
+    """`asked` is what the metrics ask for, `kept` what they forbid going under, `known` whether they gave a rate."""
     if not seen.metrics_configured:
         return Holding(), None
     (justified, holds), until = holding, now + _HOLD_PACES * pace.seconds
@@ -51,4 +52,4 @@ def hold(
         claim = Claim(held, Reason.HOLDING, f"keeping {held} until the pods' load is known")
     else:
         claim = Claim(held, Reason.METRICS_MISSING, f"keeping {held}: {health.message}")
-    return Holding(min(held if trusted else asked, policy.max_replicas), holds), claim
+    return Holding(min(max(kept, held if trusted else asked), policy.max_replicas), holds), claim
