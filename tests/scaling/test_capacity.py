@@ -1,8 +1,11 @@
 """Learning capacity, on two families of latency curve that have nothing to do with the replay's."""
 
+import math
+from dataclasses import replace
+
 import pytest
 
-from tests.scaling.timeline import Service, Timeline, cliff, policy_of
+from tests.scaling.timeline import MONDAY, Service, Timeline, cliff, policy_of
 
 HOUR = 3600
 
@@ -45,6 +48,37 @@ def test_too_low_a_capacity_rises_but_never_past_what_was_seen(family, stated, r
         capacity = fleet.run(HOUR / 2, wave(fleet)).capacity_requests_per_second
         assert capacity <= max(2.5, 1.1 * highest[0]) + 0.01
     assert reached <= capacity <= 5.5
+
+
+@pytest.mark.parametrize("family", ["cliff", "slope"])
+def test_a_slow_half_hour_is_not_paid_for_for_days(family):
+    def slow_cliff(rate, index):
+        return replace(did := cliff(2.5)(rate, index), running=2 * did.running)
+
+    well, slow = (cliff(5), slow_cliff) if family == "cliff" else (slope(5), slope(2.5, alone_seconds=0.06))
+    fleet = Timeline(policy_of(), 5, serve=well, scrape=30, tick=30)
+    usual = fleet.run(HOUR, 21).replicas
+    fleet.serve = slow
+    assert fleet.run(HOUR / 2, 21).replicas >= 9
+    assert fleet.run(HOUR / 2, 21).replicas >= 9
+    fleet.serve = well
+    assert usual <= fleet.run(2 * HOUR, 21).replicas <= usual + 1
+    assert min(fleet.counts) >= usual
+
+
+def test_a_throughput_that_was_found_is_not_tried_again_every_few_hours():
+    overloaded_hours = set()
+
+    def serve(rate, index):
+        if rate > 5:
+            overloaded_hours.add((fleet.now - MONDAY).total_seconds() // HOUR)
+        return cliff(5)(rate, index)
+
+    fleet = Timeline(policy_of(), 4, serve=serve, scrape=60, tick=60)
+    for _ in range(8):
+        fleet.run(6 * HOUR, lambda: 20 - 2 * math.cos(fleet.now.timestamp() / (3 * HOUR) * math.pi))
+        fleet.restart()
+    assert not [hour for hour in overloaded_hours if hour >= 24]
 
 
 def test_light_load_teaches_nothing():

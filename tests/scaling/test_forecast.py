@@ -5,7 +5,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from readyby.scaling.headroom import FIRST_DEBT
-from tests.scaling.timeline import Service, Timeline, cliff, moment, policy_of, timetable
+from readyby.scaling.season import Season, observe
+from readyby.scaling.windows import Calendar
+from tests.scaling.timeline import MONDAY, Service, Timeline, cliff, moment, policy_of, timetable
 
 HOUR = 3600
 
@@ -27,6 +29,20 @@ def test_a_weekday_ramp_is_met_ready_in_local_time_across_a_clock_change_and_res
     first_week, second_week = ready_at_eight[:7], ready_at_eight[7:13]
     assert first_week == [False, True, True, True, True, True, False]  # until a week is known, yesterday is the guide
     assert second_week == [True] * 5 + [False]
+
+
+@pytest.mark.parametrize("moved_to", [7, 9], ids=["spring", "autumn"])
+def test_a_morning_that_moves_is_followed_from_the_next_day(moved_to):
+    """As when the clocks change and no timetable names the zone. Days 0, 7 and 14 are Mondays."""
+    season, expected = Season(), []
+    for slot in range(15 * 144):
+        day, hour = divmod(slot / 6, 24)
+        opens = 8 if day < 7 else moved_to
+        rate = 18 if day % 7 < 5 and opens <= hour < 18 else 2
+        season = observe(season, 600_000 * rate, 600, 5000, 330, Calendar(), MONDAY.timestamp() + 600 * slot)
+        if slot % 144 == 6 * opens - 1:
+            expected.append(season.hints.ramp > 17_000)
+    assert expected[7:] == [False, True, True, True, True, True, False, True]
 
 
 def test_headroom_follows_the_forecasts_own_errors():

@@ -18,6 +18,12 @@ _FEWEST_REQUESTS = (
 )
 # A limit that is not met again loosens by a tenth in this many paces of good service close to it.
 _LOOSENING_PACES = 100
+# Trying a little more than the throughput costs a warm-up of late requests, so each failure makes it this much slower.
+_BACK_OFF = 8
+MOST_FAILED_TRIES = 2
+_SAME_LOAD, _FAR_BELOW = 0.99, 0.88  # of the capacity in use
+# A limit gives way sooner if tokens come this much faster than they did, at a like load, just after it was found.
+_RECOVERED = 1.5
 _CLOSE, _BEYOND = 0.8, 1.05
 _GROWING = 1.02  # arrivals over completions, in an overload
 _ASSUMED_ALONE = 0.3  # a lone request's time per token over the target, until two loads have been seen
@@ -62,6 +68,9 @@ class Learned(NamedTuple):
     mix: Mix | None = None  # the usual mix when something was first learned: it pins the prior
     unavoidable: float = 0.0  # the share of requests that is late at any load
     trial: Point | None = None  # where the latency limit was first cut
+    failed_tries: int = 0  # to go above the saturation
+    once_proven: float = 0.0  # `proven`, before a cut lowered it
+    slowed: Point | None = None  # the first good service under a lowered limit
     last: Point | None = None
     stint: Stint = Stint()
 
@@ -122,6 +131,8 @@ def observe(learned: Learned, reading: Reading, judge: Judge) -> Learned:
     )
     judged = _judge_memory(learned, stint, point, judge)
     judged = (_judge_queueing if queueing else _judge_calm)(judged, stint, point, judge)
+    if min(judged.limits()) < min(learned.limits()):
+        judged = judged._replace(slowed=None)
     pin = judged.mix is None and (point.load >= _DEEPEST_CUT * judge.capacity or judged.limits() != learned.limits())
     return judged._replace(mix=judge.usual_mix if pin else judged.mix, last=point, stint=Stint(queueing))
 
@@ -162,7 +173,12 @@ def _judge_memory(learned: Learned, stint: Stint, point: Point, judge: Judge) ->
 def _judge_queueing(learned: Learned, stint: Stint, point: Point, judge: Judge) -> Learned:
     if stint.arrived <= _GROWING * stint.finished and point.late_share <= 0.5:
         return learned  # a queue that neither grows nor makes requests late says nothing of capacity
-    learned = learned._replace(saturation=point.load)
+    tries, share = learned.failed_tries, point.load / min(judge.capacity, learned.saturation)
+    if share < _FAR_BELOW:
+        tries = 0  # the replica or its work has changed
+    elif share < _SAME_LOAD and (learned.slowed or learned.saturation == math.inf):
+        tries = min(tries + 1, MOST_FAILED_TRIES)
+    learned = learned._replace(saturation=point.load, failed_tries=tries)
     if point.token_seconds > judge.token_seconds and point.late_share > 0.5 and learned.latency_limit > point.load:
         # Even with the queue gone, batches this large would be too slow.
         return learned if learned.unavoidable else learned._replace(latency_limit=_within_target(learned, point, judge))
@@ -184,29 +200,43 @@ def _judge_calm(learned: Learned, stint: Stint, point: Point, judge: Judge) -> L
         return learned._replace(unavoidable=lower if lower > budget else 0.0)
     if stint.late > allowed:
         return learned
+    # Prompts are counted as they start, so batches that are filling show more work than a replica can keep up.
+    point = point._replace(load=min(point.load, stint.finished * judge.mix.work / stint.pod_seconds))
     proven = min(point.load, _LARGEST_LEAP * judge.capacity)
     if judge.measured:
         proven = min(proven, judge.capacity * _RAISE ** (stint.seconds / (_RAISING_PACES * judge.pace.seconds) - 1))
+    lowest = min(learned.saturation, learned.latency_limit)
+    if learned.slowed is None and point.token_seconds and point.load > _DEEPEST_CUT * lowest:
+        learned = learned._replace(slowed=point)
     if _TOKEN_TIME_MARGIN * judge.token_seconds < point.token_seconds <= judge.token_seconds:
         # Met, but only just: this load is allowed, and nothing above it.
         proven, limit = min(proven, point.load / _RAISE), max(learned.latency_limit, point.load)
         return learned._replace(proven=max(learned.proven, proven), latency_limit=limit, trial=None)
-    loosening = _RAISE ** (stint.seconds / (_LOOSENING_PACES * judge.pace.seconds))
-    saturation, latency_limit, memory_limit = (
-        point.load * _RAISE
-        if point.load > _BEYOND * limit
-        else limit * loosening
-        if point.load > _CLOSE * limit
-        else limit
-        for limit in learned.limits()
-    )
+    step = stint.seconds / (_LOOSENING_PACES * judge.pace.seconds)
+    saturation = _loosened(learned.saturation, point.load, step / _BACK_OFF**learned.failed_tries)
+    regained = min(_regained(learned.slowed, point), _RAISE * max(learned.once_proven, learned.proven, point.load))
     return learned._replace(
         proven=max(learned.proven, proven),
-        saturation=saturation,
-        latency_limit=latency_limit,
-        memory_limit=memory_limit,
+        saturation=max(saturation, regained),
+        latency_limit=max(_loosened(learned.latency_limit, point.load, step), regained),
+        memory_limit=_loosened(learned.memory_limit, point.load, step),
         trial=None,
     )
+
+
+def _loosened(limit: float, good_load: float, steps: float) -> float:
+    if good_load > _BEYOND * limit:
+        return good_load * _RAISE
+    return limit * math.pow(_RAISE, steps) if good_load > _CLOSE * limit else limit
+
+
+def _regained(slowed: Point | None, point: Point) -> float:
+    """A load that is safe to try if the replica has become faster: a slow half-hour must not be paid for for days."""
+    if slowed is None or not point.token_seconds:
+        return 0.0
+    # A lighter load is faster anyway, and a faster replica is also less busy: hence the square, and the root.
+    faster = slowed.token_seconds * min(1.0, point.load / slowed.load) ** 2 / point.token_seconds
+    return point.load * math.sqrt(faster) if faster > _RECOVERED else 0.0
 
 
 def _judge_late(learned: Learned, point: Point, judge: Judge) -> Learned:
@@ -217,7 +247,10 @@ def _judge_late(learned: Learned, point: Point, judge: Judge) -> Learned:
     if point.load > _BEYOND * learned.latency_limit:
         return learned._replace(trial=trial)  # the replicas that the last cut called for have yet to come
     limit = _within_target(learned, point, judge)
-    return learned._replace(latency_limit=limit, proven=min(learned.proven, limit), trial=trial)
+    once_proven = max(learned.once_proven, learned.proven)
+    return learned._replace(
+        latency_limit=limit, proven=min(learned.proven, limit), once_proven=once_proven, trial=trial
+    )
 
 
 def _within_target(learned: Learned, point: Point, judge: Judge) -> float:

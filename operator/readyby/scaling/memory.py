@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 from readyby.api.base import MAX_REPLICAS
-from readyby.scaling.capacity import Learned
+from readyby.scaling.capacity import MOST_FAILED_TRIES, Learned
 from readyby.scaling.claim import Claim
 from readyby.scaling.demand import Demand, Lengths
 from readyby.scaling.forecast import Forecast
@@ -59,6 +59,7 @@ class Memory(NamedTuple):
             "latencyLimit": learned.latency_limit,
             "memoryLimit": learned.memory_limit,
             "unavoidable": learned.unavoidable,
+            "failedTries": learned.failed_tries,
         }
         capacity: dict[str, Any] = {key: _short(value) for key, value in limits.items() if 0 < value < math.inf}
         if learned.mix:
@@ -81,7 +82,8 @@ class Memory(NamedTuple):
             },
             "jitter": _short(self.demand.jitter),
             "season": week.slots
-            and {"slots": base64.b64encode(week.slots).decode(), "since": week.first_slot, "trust": week.trust},
+            and {"slots": base64.b64encode(week.slots).decode(), "since": week.first_slot, "trust": week.week_trust}
+            | ({"dayTrust": week.day_trust} if week.day_trust else {}),
             "lastWindow": window
             and {"name": window.name, "start": window.start.isoformat(), "replicas": window.replicas}
             | ({} if window.late_seconds is None else {"lateSeconds": window.late_seconds}),
@@ -146,7 +148,8 @@ def _learned(stored: Any) -> Learned:
     )
     mix = Mix(*map(_number, stored["mix"])) if "mix" in stored else None
     proven, unavoidable = _number(stored.get("proven", 0), 0), _number(stored.get("unavoidable", 0), 0, 1)
-    return Learned(proven, saturation, latency_limit, memory_limit, mix, unavoidable)
+    tries = int(_number(stored.get("failedTries", 0), 0, MOST_FAILED_TRIES))
+    return Learned(proven, saturation, latency_limit, memory_limit, mix, unavoidable, failed_tries=tries)
 
 
 def _demand(stored: Any) -> Demand:
@@ -173,7 +176,8 @@ def _headroom(stored: Any) -> Headroom:
 def _season(stored: Any) -> Season:
     if len(slots := base64.b64decode(stored["slots"], validate=True)) != WEEK_SLOTS:
         raise ValueError(len(slots))
-    return Season(slots, int(_number(stored["since"], 0)), _number(stored["trust"], -MOST_TRUST, MOST_TRUST))
+    day_trust, week_trust = _numbers([stored.get("dayTrust", 0), stored["trust"]], 2, -MOST_TRUST, MOST_TRUST)
+    return Season(slots, int(_number(stored["since"], 0)), day_trust, week_trust)
 
 
 def _window(stored: Any) -> WindowReadiness:

@@ -17,6 +17,7 @@ RAMP_FACTOR = 1.6
 _RAMP_REPLICAS = 0.5
 _RAMP_SLOTS = 3
 MOST_TRUST = 3.0 * _RAMP_SLOTS  # three ramps: the morning that follows a long weekend is still expected
+_REPLACED_SLOTS = _DAY_SLOTS + 2 * _RAMP_SLOTS
 
 
 class Hints(NamedTuple):
@@ -30,11 +31,14 @@ class Hints(NamedTuple):
 class Season(NamedTuple):
     slots: bytes = b""
     first_slot: int = 0  # when traffic was first seen, in slots of local time since the epoch
-    trust: float = 0.0  # slots of ramps that came again, less those that did not; ramps count unless it is negative
+    # Slots of ramps that came again, less those that did not. Ramps of that age count unless it is negative.
+    day_trust: float = 0.0
+    week_trust: float = 0.0
+    replaced: bytes = b""  # what the slots of the last day held a week before; it is not stored
+    closed_slot: int = 0  # the last of those
     slot: int = 0
     work: float = 0.0
     seconds: float = 0.0
-    overwritten: tuple[tuple[int, int], ...] = ()  # the latest slots, with what they held a week ago
     hints: Hints = Hints()
     hinted_slot: int = 0
 
@@ -50,7 +54,7 @@ def observe(
     hints = season.hints
     if ahead != season.hinted_slot:
         hints = Hints() if local.date() in calendar.holidays else _hints(season, ahead, replica)
-    return Season(*season[:4], season.work + work, season.seconds + seconds, season.overwritten, hints, ahead)
+    return Season(*season[:-4], season.work + work, season.seconds + seconds, hints, ahead)
 
 
 def usual_work_per_second(season: Season, horizon_seconds: float, zone: tzinfo, now: float) -> float:
@@ -71,13 +75,28 @@ def _close_slot(season: Season, replica: float) -> Season:
         return season
     if not season.slots:
         season = season._replace(slots=bytes(WEEK_SLOTS), first_slot=season.slot)
-    slot, mean, trust = season.slot, season.work / season.seconds, season.trust
-    if (back := _lookback(season, slot)) and (top := _ramp(season, slot - back, replica)):
-        trust = min(MOST_TRUST, max(-MOST_TRUST, trust + (1 if mean * RAMP_FACTOR**0.5 > top else -1)))
+    slot, mean = season.slot, season.work / season.seconds
+    yesterday, last_week = _ramps(season, slot, replica)
+    if _lookback(season, slot) != WEEK_SLOTS:
+        last_week = yesterday  # until a week is known, the days speak for it
+    elif last_week and mean * RAMP_FACTOR**0.5 <= last_week and _has_moved(season, slot, replica):
+        last_week = 0.0  # that was held against the week on the first day
     slots, index = bytearray(season.slots), slot % WEEK_SLOTS
-    overwritten = (*season.overwritten[1 - _RAMP_SLOTS :], (slot - WEEK_SLOTS, slots[index]))
+    passed = range(max(season.closed_slot, slot - _REPLACED_SLOTS) + 1, slot + 1)
+    replaced = (season.replaced + bytes(slots[each % WEEK_SLOTS] for each in passed))[-_REPLACED_SLOTS:]
     slots[index] = min(255, 1 + round(_STEPS_PER_DOUBLING * log2(mean / _WORK[1]))) if mean >= _WORK[1] else 0
-    return season._replace(slots=bytes(slots), trust=trust, overwritten=overwritten)
+    return season._replace(
+        slots=bytes(slots),
+        day_trust=_judged(season.day_trust, yesterday, mean),
+        week_trust=_judged(season.week_trust, last_week, mean),
+        replaced=replaced,
+        closed_slot=max(slot, season.closed_slot),
+    )
+
+
+def _judged(trust: float, foretold: float, came: float) -> float:
+    step = 0 if not foretold else 1 if came * RAMP_FACTOR**0.5 > foretold else -1
+    return min(MOST_TRUST, max(-MOST_TRUST, trust + step))
 
 
 def _lookback(season: Season, slot: int) -> int:
@@ -96,8 +115,36 @@ def _hints(season: Season, ahead: int, replica: float) -> Hints:
         return sum(_level(season, after + i) - _level(season, before + i) for i in (0, 1)) / 2
 
     # A slot's mean hides when in it the ramp came, so the look ahead takes in one slot more.
-    ramp = max(_ramp(season, index - back, replica) for index in range(slot, ahead + 2))
-    return Hints(rise(_DAY_SLOTS), rise(back) if back == WEEK_SLOTS else 0.0, ramp if season.trust >= 0 else 0.0)
+    yesterday, last_week = map(max, zip(*(_ramps(season, at, replica) for at in range(slot, ahead + 2)), strict=True))
+    ramp = max(yesterday if season.day_trust >= 0 else 0.0, last_week if season.week_trust >= 0 else 0.0)
+    return Hints(rise(_DAY_SLOTS), rise(back) if back == WEEK_SLOTS else 0.0, ramp)
+
+
+def _ramps(season: Season, slot: int, replica: float) -> tuple[float, float]:
+    """The tops of the ramps that yesterday and last week foretell for this slot.
+
+    Yesterday's follows a morning that has moved. It is left out where the same ramp, a week before, did not come again
+    on the next day: Friday says nothing of Saturday.
+    """
+    if not (back := _lookback(season, season.slot)):
+        return 0.0, 0.0
+    yesterday = _ramp(season, slot - _DAY_SLOTS, replica)
+    if back != WEEK_SLOTS:
+        return yesterday, 0.0
+    last_week = _ramp(season, slot - WEEK_SLOTS, replica)
+    if yesterday and not last_week and _ramped_near(season, slot - WEEK_SLOTS - _DAY_SLOTS, replica):
+        return 0.0, 0.0
+    return yesterday, last_week
+
+
+def _has_moved(season: Season, slot: int, replica: float) -> bool:
+    """Last week's ramp already stayed away yesterday."""
+    before = slot - _DAY_SLOTS
+    return bool(_ramp(season, before - WEEK_SLOTS, replica)) and not _ramped_near(season, before, replica)
+
+
+def _ramped_near(season: Season, slot: int, replica: float) -> bool:
+    return any(_ramp(season, near, replica) for near in (slot - 1, slot, slot + 1))
 
 
 def _ramp(season: Season, slot: int, replica: float) -> float:
@@ -106,4 +153,5 @@ def _ramp(season: Season, slot: int, replica: float) -> float:
 
 
 def _level(season: Season, slot: int) -> float:
-    return _WORK[dict(season.overwritten).get(slot, season.slots[slot % WEEK_SLOTS])]
+    age = season.closed_slot - WEEK_SLOTS - slot
+    return _WORK[season.replaced[-1 - age] if 0 <= age < len(season.replaced) else season.slots[slot % WEEK_SLOTS]]
