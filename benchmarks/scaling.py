@@ -17,7 +17,7 @@ def main() -> int:
     parser.add_argument("--warm-up", action="append", type=int, metavar="SECONDS", help="unset: 300 and 600")
     parser.add_argument("--traces", type=Path, default=_TRACES, help="the folder of recorded traces")
     arguments = parser.parse_args()
-    names = arguments.case or [*CASES]
+    names = [name for name in CASES if name in (arguments.case or CASES)]
     if not arguments.traces.is_dir() and set(names) - _NEED_NO_TRACES:
         parser.error(f"{arguments.traces} is no folder: pass --traces, or only {', '.join(sorted(_NEED_NO_TRACES))}")
     missed = 0

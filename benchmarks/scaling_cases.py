@@ -39,9 +39,12 @@ def _summary(score: Score) -> str:
     return f"{score.replica_hours:,.0f} GPU-hours, {score.goodput_percent:.2f}%, {score.starts:,} starts"
 
 
+_scaled = cache(scaled_trace)
+
+
 @cache
 def _recorded(path: Path, warm_up: int) -> tuple[Load, Setup, Run]:
-    load = scaled_trace(path)
+    load = _scaled(path)
     setup = setup_for(load, warm_up)
     return load, setup, run_readyby(load, setup, policy_for(warm_up))
 
@@ -201,12 +204,13 @@ def long_contexts(_: Path, warm_up: int) -> Iterator[Figure]:
 
 
 def speed(traces: Path, warm_up: int) -> Iterator[Figure]:
-    week = scaled_trace(traces / "azure2024_code.csv")
-    seconds = []
-    for load in (week.between(0, week.ticks // 10), week):
-        before = time.process_time()
-        run_readyby(load, setup_for(load, warm_up), policy_for(warm_up))
-        seconds.append(time.process_time() - before)
+    """It comes first, so that the week's run is not yet cached, and the memory is that of one."""
+    week = _scaled(path := traces / "azure2024_code.csv")
+    tenth, times = week.between(0, week.ticks // 10), [time.process_time()]
+    run_readyby(tenth, setup_for(tenth, warm_up), policy_for(warm_up))
+    times.append(time.process_time())
+    _recorded(path, warm_up)
+    seconds = times[1] - times[0], time.process_time() - times[1]
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
     yield Figure(
         "a week", f"{seconds[1]:.1f} CPU s, {megabytes:.0f} MB", "20 s, 500 MB", seconds[1] <= 20 and megabytes <= 500

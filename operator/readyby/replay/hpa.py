@@ -21,8 +21,9 @@ class Hpa:
 
     def replicas(self, value: float, current: int, now: float, floor: int = 0) -> int:
         """`value` is the metric's sum over the fleet. `floor` is a second trigger's count, such as KEDA's cron."""
-        # The floor is a metric with a target of one, so the tolerance holds for it too.
-        asked, history = max(_asked(value / self._target, current), _asked(floor, current)), self._asked
+        asked, history = _asked(value / self._target, current), self._asked
+        if floor:  # it is a metric with a target of one, so the tolerance holds for it too
+            asked = max(asked, _asked(floor, current))
         if not history:
             history.append((now, current))  # the HPA counts what it finds as its first recommendation
         while history and history[-1][1] <= asked:
@@ -30,6 +31,8 @@ class Hpa:
         history.append((now, asked))
         while len(history) > 1 and history[0][0] <= now - self._down_window_seconds:
             history.popleft()
+        if asked <= current == history[0][1] and self._min_replicas <= current <= self._max_replicas:
+            return current
         if self._has_behavior:
             stable = min(max(asked, min(current, history[0][1])), max(2 * current, current + 4))
         else:

@@ -44,6 +44,7 @@ class Keda(Scaler):
     def __init__(self, settings: KedaSettings, setup: Setup, load: Load) -> None:
         self._settings, self._lead_seconds, self._start = settings, setup.warm_up_seconds, load.start.timestamp()
         self._hpa = Hpa(settings.target, max(1, setup.min_replicas), setup.max_replicas, settings.down_window_seconds)
+        self._has_floor = any(settings.hourly_floor)
         self._values: deque[float] = deque(maxlen=settings.averaging_seconds // TICK_SECONDS)
 
     def scrape(self, fleet: Fleet, now: float) -> None:
@@ -52,8 +53,10 @@ class Keda(Scaler):
 
     def replicas(self, fleet: Fleet, now: float) -> int:
         floors, at = self._settings.hourly_floor, self._start + now
-        floor = max(floors[int(at // 3600 % 24)], floors[int((at + self._lead_seconds) // 3600 % 24)])
-        return self._hpa.replicas(sum(self._values) / max(1, len(self._values)), fleet.requested, now, floor)
+        floor = self._has_floor and max(
+            floors[int(at // 3600 % 24)], floors[int((at + self._lead_seconds) // 3600 % 24)]
+        )
+        return self._hpa.replicas(sum(self._values) / (len(self._values) or 1), fleet.requested, now, floor)
 
 
 def choose(load: Load, setup: Setup, goodput_percent: float, progress: Callable[[float], None]) -> KedaSettings:

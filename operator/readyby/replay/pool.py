@@ -34,6 +34,10 @@ class _Latencies:
     def add(self, count: float, least: float, most: float, never: float = 0.0) -> None:
         """`never` is a share that is above every bound."""
         self._total += count
+        if most <= self._bounds[0] and not never:
+            self._lower += count
+            self._upper += count
+            return
         self._lower += count * (1 - never) * (1 - _share_above(self._bounds[0], least, most))
         self._upper += count * (1 - never) * (1 - _share_above(self._bounds[1], least, most))
 
@@ -53,6 +57,7 @@ class Pool:
         self._per_token_target = slo.time_per_output_token_milliseconds / 1000
         self._end_to_end_target = (slo.end_to_end_milliseconds or math.inf) / 1000
         self._counts = counts
+        self._easy_load = self._largest_easy_load()
         self._finished = self._ended = self._prompt_tokens = self._output_tokens = self._preempted = self._waited = 0.0
         self._first_tokens = _Latencies(_FIRST_TOKEN_BOUNDS, self._first_token_target)
         self._later_tokens = _Latencies(_PER_TOKEN_BOUNDS, self._per_token_target)
@@ -66,6 +71,7 @@ class Pool:
             arrived = abs(inputs) < _SAME_MIX * mix[0] and abs(outputs) < _SAME_MIX * mix[1]
             self.mix = mix if arrived else Mix(mix[0] + inputs, mix[1] + outputs)
             self.curve = self._replica.curve(self.mix)
+            self._easy_load = self._largest_easy_load()
 
     def step(self, arrivals: float) -> float:
         """Serves for one step, and returns how many of the arrivals are late."""
@@ -74,27 +80,22 @@ class Pool:
             self.running = self.waiting = 0.0
             return arrivals + waited
         alone, each, batch, first_token, kv_cache_share = self.curve
-        capacity = replicas * batch / (alone + batch * each)
         present = ran + waited + arrivals
+        if present < self._easy_load * replicas and not waited:  # most steps
+            self.running = _still_running(present / replicas, alone, each) * replicas
+            return 0.0
+        capacity = replicas * batch / (alone + batch * each)
         queue = present - capacity * STEP_SECONDS - replicas * batch
         if queue >= 0:
             running, finished = batch, capacity * STEP_SECONDS
         else:
-            # Solves n + step x n / (alone + n x each) = present / replicas, which is stable at any step.
-            own = present / replicas
-            linear = alone + STEP_SECONDS - own * each
-            running = 2 * own * alone / (linear + math.sqrt(linear * linear + 4 * each * own * alone))
-            running = running if running > 1e-6 else 0.0
+            running = _still_running(present / replicas, alone, each)
             finished = present - running * replicas
         self.running, self.waiting = running * replicas, min(max(queue, 0.0), _PATIENCE_SECONDS * capacity)
         seconds = alone + running * each
         slowest = seconds * (1 + _SCATTER)
         allowed = self._per_token_target * self.mix[1]
         fullness = running * kv_cache_share
-        calm = queue <= 0 and not waited and fullness <= _PREEMPTIONS_FROM
-        timely = first_token <= self._first_token_target and slowest <= allowed and slowest <= self._end_to_end_target
-        if calm and timely and not self._counts:
-            return 0.0
         # The queue's length at either end of the step; below zero, there was room in the batches.
         early, late = sorted(((ran + waited - replicas * batch) / capacity, queue / capacity))
         preempted = _PREEMPTED_WHEN_FULL * max(0.0, fullness - _PREEMPTIONS_FROM) / (1 - _PREEMPTIONS_FROM)
@@ -127,6 +128,18 @@ class Pool:
         whole = self._whole.histogram() if self._whole else None
         return [EngineSample(pod, at, *values, first, later, whole) for pod in pods]
 
+    def _largest_easy_load(self) -> float:
+        """With fewer requests than this in a replica's step, none is late and there is nothing to count."""
+        alone, each, batch, first_token, kv_cache_share = self.curve
+        seconds = min(self._per_token_target * self.mix[1], self._end_to_end_target) / (1 + _SCATTER)
+        if self._counts or first_token > self._first_token_target or seconds <= alone:
+            return 0.0
+        if alone + batch * each > seconds:
+            batch = (seconds - alone) / each
+        if batch * kv_cache_share > _PREEMPTIONS_FROM:
+            batch = _PREEMPTIONS_FROM / kv_cache_share
+        return batch + STEP_SECONDS * batch / (alone + batch * each)
+
     def _count(self, started: float, finished: float, abandoned: float, wait_seconds: float, preempted: float) -> None:
         self._finished += finished
         self._ended += finished + abandoned
@@ -134,6 +147,13 @@ class Pool:
         self._output_tokens += (started + finished) / 2 * self.mix.output_tokens
         self._preempted += finished * preempted
         self._waited += finished * min(wait_seconds, _PATIENCE_SECONDS)
+
+
+def _still_running(present: float, alone: float, each: float) -> float:
+    """Solves n + step x n / (alone + n x each) = present, which is stable at any step."""
+    linear = alone + STEP_SECONDS - present * each
+    running = 2 * present * alone / (linear + math.sqrt(linear * linear + 4 * each * present * alone))
+    return running if running > 1e-6 else 0.0
 
 
 def _first_token_span(first_token_seconds: float, early_wait: float, late_wait: float) -> tuple[float, float]:

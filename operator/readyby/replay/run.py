@@ -80,25 +80,25 @@ def replay(
     fleet = Fleet(setup, opening_replicas, counts=scaler.needs_counters)
     run = Run(load.start, turned_away=fleet.turned_away)
     requests, mixes, deaths = load.requests, load.mixes, sorted(setup.deaths_at_seconds, reverse=True)
+    serve, turned_away = fleet.step, fleet.turned_away
     for tick in range(load.ticks):
         now, starts, drained_seconds = tick * TICK_SECONDS, fleet.starts, fleet.drained_seconds
-        arrived, late, refused = 0.0, 0.0, fleet.turned_away.requests
+        late, refused, first = 0.0, turned_away.requests, tick * STEPS_PER_TICK
         while deaths and deaths[-1] <= now:
             deaths.pop()
             late += fleet.kill(now)
         desired = scaler.replicas(fleet, now)
         if desired != fleet.requested:
             fleet.scale(desired, now)
-        for index in range(STEPS_PER_TICK):
-            step = tick * STEPS_PER_TICK + index
-            arrived += requests[step]
-            late += fleet.step(requests[step], mixes[step] if mixes else None, step * STEP_SECONDS)
-            if not index:
-                run.ready.append(len(fleet.ready))
-                scaler.scrape(fleet, now + STEP_SECONDS)
+        late += serve(arrived := requests[first], mixes[first] if mixes else None, now)
+        run.ready.append(len(fleet.ready))
+        scaler.scrape(fleet, now + STEP_SECONDS)
+        for step in range(first + 1, first + STEPS_PER_TICK):
+            arrived += (arrivals := requests[step])
+            late += serve(arrivals, mixes[step] if mixes else None, step * STEP_SECONDS)
         run.requests.append(arrived)
         run.late.append(late)
-        run.refused.append(fleet.turned_away.requests - refused)
+        run.refused.append(turned_away.requests - refused)
         run.desired.append(desired)
         run.starts.append(fleet.starts - starts)
         run.billed_seconds.append(desired * TICK_SECONDS + fleet.drained_seconds - drained_seconds)

@@ -21,7 +21,8 @@ class Fixed(Scaler):
         self._counts = counts
 
     def replicas(self, fleet: Fleet, now: float) -> int:
-        return self._counts[min(int(now // TICK_SECONDS), len(self._counts) - 1)]
+        tick = int(now // TICK_SECONDS)
+        return self._counts[tick if tick < len(self._counts) else -1]
 
 
 def static(load: Load, setup: Setup, goodput_percent: float, first_tick: int = 0) -> Run:
