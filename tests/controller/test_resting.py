@@ -42,9 +42,9 @@ def scrapes_of(waiting_by_pod):
     return EngineMetrics(prometheus).read([], NOW)
 
 
-@pytest.mark.parametrize(("warm_up", "seconds"), [(25, 1), (300, 12), (3000, 15)])
+@pytest.mark.parametrize(("warm_up", "seconds"), [(10, 1), (60, 6), (300, 11)])
 @pytest.mark.parametrize("pods", [("ready",), ("ready", "loading")])
-def test_a_calm_deployment_rests_until_the_scalers_next_reading(monkeypatch, pods, warm_up, seconds):
+def test_a_calm_deployment_rests_for_a_small_part_of_a_warm_up(monkeypatch, pods, warm_up, seconds):
     monkeypatch.setattr(time, "monotonic", lambda: 100)
     rest = Rest.after(calm_report(pods, warm_up), has_jobs=False)
     monkeypatch.setattr(time, "monotonic", lambda: 100 + seconds - 0.1)

@@ -1,13 +1,13 @@
-"""Spares a calm deployment the ticks on which the scaler would read nothing, which are most of a large fleet's."""
+"""Spares a calm deployment most ticks, which are most of a large fleet's CPU."""
 
 import time
 from dataclasses import dataclass
 
 from readyby.controller.report import Report
-from readyby.scaling.pace import Pace
 from readyby.sources.engine_metrics import Scrapes
 
-_LONGEST_SECONDS = 15
+_SHARE_OF_WARM_UP = 0.1
+_LONGEST_SECONDS = 11  # ends on the third tick, by default
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,14 +18,14 @@ class Rest:
 
     @classmethod
     def after(cls, report: Report, *, has_jobs: bool) -> "Rest":
-        """Until the scaler's next reading. A gateway's queue, a Job and an override's end are not left that long."""
+        """A gateway's queue, a deferred Job and the end of an override are looked at on every tick."""
         workload, count = report.workload, report.count
         if not (count and report.policy and workload.ref and workload.is_settled):
             return cls()
         is_watched = has_jobs or workload.gateways or report.policy.override or count.obstacle
         if is_watched or count.decision.metrics.state != "fresh":
             return cls()
-        seconds = min(Pace.of(count.decision.warm_up_seconds, None).reading_seconds, _LONGEST_SECONDS)
+        seconds = min(_SHARE_OF_WARM_UP * count.decision.warm_up_seconds, _LONGEST_SECONDS)
         return cls(time.monotonic() + seconds, workload.ref.namespace, tuple(p.name for p in workload.replicas.serving))
 
     def is_over(self, scrapes: Scrapes | None) -> bool:
