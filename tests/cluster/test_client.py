@@ -82,3 +82,16 @@ async def test_a_warning_that_was_lost_is_posted_again_and_then_not_repeated(api
     for _ in range(4):
         await events.warn({(Reason.CRASHING, "1"): "it crashes"})
     assert len(api.tokens) == 2
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "is_rejection"),
+    [
+        (422, "spec.replicas: Invalid value", True),
+        (500, "failed to create typed patch object (a/b; apps/v1, Kind=Deployment): .spec.x: field not declared", True),
+        (500, "etcdserver: request timed out", False),
+        (403, "exceeded quota", False),
+    ],
+)
+def test_only_the_objects_own_faults_are_rejections(status, message, is_rejection):
+    assert ApiError(status, message).is_rejection == is_rejection
