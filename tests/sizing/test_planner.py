@@ -75,6 +75,14 @@ def test_utilization_leaves_an_amount_so_the_fraction_differs_by_gpu_and_release
     assert utilization({"type": "H100", "use": "NeededMemory"}, "0.34.0") < 0.2
 
 
+def test_a_wide_model_leaves_room_for_vllms_estimate_of_its_graphs():
+    """On a real H100, vLLM 0.33 kept 2.25 GiB for this model's graphs and had 7,808 tokens: one request, not two."""
+    tight = {"model": {"quantization": "fp8", "maxModelLen": 4096}, "sizing": tp(1)}
+    one = sized(LLAMA_70B, workload=load(1, 4096), **tight)
+    assert one.fits and not sized(LLAMA_70B, workload=load(2, 4096), **tight).fits
+    assert one.working.trial.memory.overhead.graphs / 2**30 == pytest.approx(2.25, rel=0.15)
+
+
 def test_needed_memory_takes_the_least_that_holds_the_workload():
     shared = {"type": "H100", "use": "NeededMemory"}
     least = sized(gpu=shared, workload=load(32, 4096))

@@ -36,6 +36,7 @@ _GREEDY_SAMPLER_BYTES = 4
 # The second runner keeps an int32 count of every token for every sequence, for penalties.
 _TOKEN_COUNT_BYTES = 4
 _LATENT_CHUNK_TOKENS = 65536
+_LARGEST_GRAPH_TOKENS = 512
 # Outside the budget. From "Free memory on device" in public logs, except NCCL over a fast link, which is chosen.
 _CONTEXT_BYTES = 560 * MIB
 _SMALL_GPU_CONTEXT_BYTES = 300 * MIB
@@ -83,7 +84,7 @@ def estimate_overhead(engine: Engine, fit: Fit = FIT) -> Overhead:
     return Overhead(
         activations=activations,
         buffers=sum(terms.values()),
-        graphs=graphs if in_budget else 0,
+        graphs=graphs + _graph_overestimate_bytes(engine) if in_budget else 0,
         context=context,
         graphs_outside=0 if in_budget else graphs,
         spike_room=max(_LEAST_SPIKE_BYTES.get(engine.gpu.vendor, GIB), int(_SPIKE_SHARE_OF_PEAK * running)),
@@ -114,9 +115,26 @@ def fitted_terms(engine: Engine) -> dict[str, float]:
 
 
 def _graph_count(engine: Engine) -> int:
-    """A graph for mixed batches and one for decoding, at sizes 1, 2, 4, then by 8 to 256 and by 16 to 512."""
-    sizes = (min(2 * engine.sequences, 512), min(engine.sequences, 512))
-    return sum(3 + min(size, 256) // 8 + max(0, size - 256) // 16 for size in sizes)
+    """A graph for mixed batches and one for decoding, at each size."""
+    return _sizes_captured(2 * engine.sequences) + _sizes_captured(engine.sequences)
+
+
+def _sizes_captured(tokens: int) -> int:
+    """1, 2, 4, then by 8 to 256 and by 16 to the largest."""
+    return 3 + min(tokens, 256) // 8 + max(0, min(tokens, _LARGEST_GRAPH_TOKENS) - 256) // 16
+
+
+def _graph_overestimate_bytes(engine: Engine) -> int:
+    """The second runner captures its two largest decoding graphs, and charges every other one the cost of the second.
+
+    On an H100 that adds about two hidden states of the largest batch for each graph. An RTX 4090's logs show no such
+    excess, and Blackwell is assumed to be like Hopper.
+    """
+    is_estimated = engine.has_second_runner and not engine.options.is_eager and not engine.sizes_itself
+    if not is_estimated or not engine.gpu.is_generation(9, 10):
+        return 0
+    tokens = min(engine.sequences, _LARGEST_GRAPH_TOKENS)
+    return _sizes_captured(tokens) * tokens * 2 * engine.shape.hidden_size * engine.element_bytes
 
 
 def _peak_activation_bytes(engine: Engine) -> int:
