@@ -146,7 +146,9 @@ def test_a_report_of_guidellm_is_read(calibrate, url, tokenizer, vllm_bin, vllm_
     assert ran.returncode == 0, ran.stdout[-3000:] + ran.stderr[-3000:]
     theirs, ours = json.loads(report.read_text())["benchmarks"], calibrate(report)
     assert [run["keptSlo"] for run in ours["runs"]] == [True, False]
-    assert ours["capacity"]["requestsPerSecond"] == pytest.approx(6, rel=0.15)
+    # On a busy machine GuideLLM falls behind the rate that it was asked for, and only what it sent was shown to hold.
+    sent = theirs[0]["metrics"]["request_totals"]["total"] / theirs[0]["duration"]
+    assert ours["capacity"]["requestsPerSecond"] == pytest.approx(min(6, sent), rel=0.02)
     assert ours["capacity"]["outputTokens"] == OUTPUT_TOKENS
     for benchmark, run in zip(theirs, ours["runs"], strict=True):
         between_tokens = benchmark["metrics"]["inter_token_latency_ms"]["successful"]["percentiles"]["p99"]
