@@ -16,23 +16,29 @@ NEEDS_REMOTE_CODE = "nvidia/Llama-3_3-Nemotron-Super-49B-v1"
 
 
 @pytest.fixture
-def disagreement(ask_vllm):
+def disagreement(ask_vllm, monkeypatch):
     def compare(name, flags):
         config, release = json.loads((MODELS / name / "config.json").read_text()), release_of(None, None)
         length = min(predict_startup(config, "H100", release, []).engine.max_model_len, 131072)
         arguments = ["--max-model-len", str(length), "--allow-deprecated-quantization", *flags.split()]
         real = ask_vllm([MODELS / name, "--skip-tokenizer-init", *arguments], "planned", free_bytes=FREE_BYTES)
-        memory = predict_startup(config, "H100", release, [*arguments, f"--kv-cache-memory-bytes={FREE_BYTES}"]).memory
+        with_cache = [*arguments, f"--kv-cache-memory-bytes={FREE_BYTES}"]
+        memory = predict_startup(config, "H100", release, with_cache).memory
         tokens = memory.tokens if memory and memory.blocks >= memory.pool.blocks_for(1, length) else None
         if tokens != real.get("tokens"):
             return f"{flags}: Readyby counts {tokens}, and vLLM answers {real}"
         if tokens:
-            # vLLM's figure has no rope table, no rounding by the allocator, and no padding for MXFP4 kernels.
+            # vLLM's figure has no rope table, no rounding by the allocator, and not all of MXFP4's padding.
             rope_table = memory.engine.shape.context.rope_table_elements * memory.engine.element_bytes
             weights = [stage - rope_table for stage in memory.stage_weights_bytes]
-            within = 0.1 if memory.engine.shape.quantization == "mxfp4" else 0.02
+            with monkeypatch.context() as unpadded:
+                unpadded.setattr("readyby.sizing.weights._MXFP4_WIDTH_MULTIPLE", {})
+                unpadded.setattr("readyby.sizing.weights._MXFP4_HIDDEN_MULTIPLE", 1)
+                least = predict_startup(config, "H100", release, with_cache).memory.stage_weights_bytes
             rounding = 4 * 2**20 * len(memory.engine.shape.layers)
-            if weights != pytest.approx(real["parameter_bytes"], rel=within, abs=rounding):
+            spans = zip(least, weights, real["parameter_bytes"], strict=True)
+            nearest = [min(max(theirs, low - rope_table), high) for low, high, theirs in spans]
+            if nearest != pytest.approx(real["parameter_bytes"], rel=0.02, abs=rounding):
                 return f"{flags}: Readyby has weights of {weights}, and vLLM {real['parameter_bytes']}"
         return None
 
