@@ -67,5 +67,12 @@ def test_kedas_cron_floor_opens_one_warm_up_early():
     assert (run.desired[219], run.desired[220], run.ready[240]) == (1, 4, 4)
 
 
+def test_kedas_floor_is_chosen_with_the_quiet_hours_in_view():
+    load = synthetic(3, lambda at: (8 if at // 600 % 2 else 28) if at < 3600 else 1)
+    setup, busy = setup_for(load, 300), load.between(0, 240)
+    assert keda.choose(busy, setup, 99, lambda _: None).hourly_floor[2] > 1
+    assert keda.choose(load, setup, 99, lambda _: None, sample=busy).hourly_floor[2] <= 1
+
+
 def test_shocks_are_recovered_from_in_time_and_without_overshoot():
     assert [figure for figure in scaling_cases.shocks(None, 300) if not figure.met] == []

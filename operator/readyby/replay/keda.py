@@ -1,5 +1,6 @@
 """KEDA as a rival: as its tutorials have it, and tuned on the trace as a patient engineer would."""
 
+import itertools
 import math
 import statistics
 from collections import deque
@@ -59,23 +60,27 @@ class Keda(Scaler):
         return self._hpa.replicas(sum(self._values) / (len(self._values) or 1), fleet.requested, now, floor)
 
 
-def choose(load: Load, setup: Setup, goodput_percent: float, progress: Callable[[float], None]) -> KedaSettings:
-    """The averaging and down window that together reach the goodput most cheaply, and then the floor."""
+def choose(
+    load: Load, setup: Setup, goodput_percent: float, progress: Callable[[float], None], sample: Load | None = None
+) -> KedaSettings:
+    """The averaging and down window that together reach the goodput most cheaply, and then the floor.
+
+    A `sample` of a long load will do for the first two. A floor is paid for on quiet days too, so it is judged on all.
+    """
     floors = _floors(load, setup)
     pairs = [
         KedaSettings(1, True, averaging, down) for averaging in _AVERAGING_SECONDS for down in _DOWN_WINDOW_SECONDS
     ]
     tries = len(pairs) + len(floors)
-    tried: dict[KedaSettings, tuple[float, float]] = {}
+    done = itertools.count(1)
 
-    def cost(settings: KedaSettings) -> tuple[float, float]:
-        if settings not in tried:
-            tried[settings] = _cost(fit(settings, load, setup, goodput_percent, refinements=1)[1], goodput_percent)
-            progress(len(tried) / tries)
-        return tried[settings]
+    def cost(settings: KedaSettings, on: Load) -> tuple[float, float]:
+        run = fit(settings, on, setup, goodput_percent, refinements=1)[1]
+        progress(next(done) / tries)
+        return _cost(run, goodput_percent)
 
-    best = min(pairs, key=cost)
-    return min((replace(best, hourly_floor=floor) for floor in floors), key=cost)
+    best = min(pairs, key=lambda settings: cost(settings, sample or load))
+    return min((replace(best, hourly_floor=floor) for floor in floors), key=lambda settings: cost(settings, load))
 
 
 def fit(

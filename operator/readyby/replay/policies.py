@@ -58,8 +58,7 @@ def run_policy(name: str, policy: Policy, load: Load, setup: Setup, progress: Ca
             run = replay(load, setup, Readyby(policy, setup, load.start), progress=progress)
             return Outcome(name, "the manifest as it is", run)
         case "keda-tuned":
-            busiest = _busiest_days(load)
-            chosen = keda.choose(busiest, setup, goodput_percent, progress=lambda done: progress(done / 2))
+            chosen = keda.choose(load, setup, goodput_percent, lambda done: progress(0.8 * done), _busiest_days(load))
             chosen, run = keda.fit(chosen, load, setup, goodput_percent)
             return Outcome(name, chosen.describe(), run)
         case "keda-queue":
