@@ -35,7 +35,7 @@ class Figure(NamedTuple):
     met: bool = True
 
 
-def _summary(score: Score) -> str:
+def summary(score: Score) -> str:
     return f"{score.replica_hours:,.0f} GPU-hours, {score.goodput_percent:.2f}%, {score.starts:,} starts"
 
 
@@ -53,20 +53,20 @@ def _against_rivals(path: Path, warm_up: int, *, strict: bool) -> Iterator[Figur
     load, setup, run = _recorded(path, warm_up)
     ours, half = run.score(DAY_TICKS), run.score(rivals.second_half(load))
     goodput, saving = (99, 0.05) if strict else (98.5, 0.0)
-    yield Figure("readyby", _summary(ours), f"at least {goodput}%", ours.goodput_percent >= goodput)
-    yield Figure("readyby, second half", _summary(half))
+    yield Figure("readyby", summary(ours), f"at least {goodput}%", ours.goodput_percent >= goodput)
+    yield Figure("readyby, second half", summary(half))
     settings, tuned = rivals.refit_keda(rivals.choose_keda(load, setup), load, setup, half.goodput_percent)
-    yield Figure("tuned KEDA, second half", f"{_summary(tuned)} ({settings.describe()})")
+    yield Figure("tuned KEDA, second half", f"{summary(tuned)} ({settings.describe()})")
     saved, fewer = 1 - half.replica_hours / tuned.replica_hours, 1 - half.starts / max(1, tuned.starts)
     yield Figure("fewer GPU-hours than it", f"{saved:.1%}", f"at least {saving:.0%}", saved >= saving)
     yield Figure("fewer starts than it", f"{fewer:.0%}", "at least 30%" * strict, fewer >= 0.3 or not strict)
     best = rivals.clairvoyant(load, setup, ours.goodput_percent)
     ratio = ours.replica_hours / best.replica_hours
-    yield Figure("clairvoyant", _summary(best))
+    yield Figure("clairvoyant", summary(best))
     yield Figure("over clairvoyant", f"{ratio:.3f}", "at most 1.12" * strict, ratio <= 1.12 or not strict)
-    yield Figure("static", _summary(yardsticks.static(load, setup, ours.goodput_percent, DAY_TICKS).score(DAY_TICKS)))
+    yield Figure("static", summary(yardsticks.static(load, setup, ours.goodput_percent, DAY_TICKS).score(DAY_TICKS)))
     yield Figure(
-        "KEDA on the queue", _summary(replay(load, setup, keda.Keda(keda.TUTORIAL, setup, load)).score(DAY_TICKS))
+        "KEDA on the queue", summary(replay(load, setup, keda.Keda(keda.TUTORIAL, setup, load)).score(DAY_TICKS))
     )
 
 
@@ -82,7 +82,7 @@ def hindsight(traces: Path, warm_up: int) -> Iterator[Figure]:
     load, setup, run = _recorded(traces / "azure2024_code.csv", warm_up)
     half = run.score(rivals.second_half(load))
     settings, tuned = rivals.keda_with_hindsight(load, setup, half.goodput_percent)
-    yield Figure("KEDA tuned on azure's second half", f"{_summary(tuned)} ({settings.describe()})")
+    yield Figure("KEDA tuned on azure's second half", f"{summary(tuned)} ({settings.describe()})")
     yield Figure("fewer GPU-hours than it", f"{1 - half.replica_hours / tuned.replica_hours:.1%}")
 
 
@@ -90,14 +90,14 @@ def spiky(traces: Path, warm_up: int) -> Iterator[Figure]:
     load, setup, run = _recorded(traces / "sageserve_fig_llama2_70b.csv", warm_up)
     ours = run.score(DAY_TICKS)
     fixed = yardsticks.static(load, setup, ours.goodput_percent, DAY_TICKS).score(DAY_TICKS)
-    yield Figure("static at that goodput", _summary(fixed))
-    yield Figure("readyby", _summary(ours), "no dearer than static", ours.replica_hours <= fixed.replica_hours)
+    yield Figure("static at that goodput", summary(fixed))
+    yield Figure("readyby", summary(ours), "no dearer than static", ours.replica_hours <= fixed.replica_hours)
 
 
 def routing(traces: Path, warm_up: int) -> Iterator[Figure]:
     load, shared, _ = _recorded(traces / "azure2024_code.csv", warm_up)
     run = run_readyby(load, replace(shared, routing="random"), policy_for(warm_up))
-    yield Figure("azure with a queue in each pod", _summary(run.score(DAY_TICKS)))
+    yield Figure("azure with a queue in each pod", summary(run.score(DAY_TICKS)))
 
 
 def _office_rate(seconds: float) -> float:
@@ -161,7 +161,7 @@ def unknown_capacity(traces: Path, warm_up: int) -> Iterator[Figure]:
         extra = score.replica_hours / told.score(DAY_TICKS).replica_hours - 1
         yield Figure(
             f"first guess {policy.sizer().throughput.requests_per_second:.1f} req/s, truly 5",
-            f"{_summary(score)}; {extra:+.1%} GPU-hours",
+            f"{summary(score)}; {extra:+.1%} GPU-hours",
             "99%, within 10%",
             score.goodput_percent >= 99 and extra <= 0.1,
         )
@@ -194,10 +194,10 @@ def long_contexts(_: Path, warm_up: int) -> Iterator[Figure]:
         )
     }
     both = scores.pop("with both")
-    yield from (Figure(name, f"{_summary(score)}, {score.late:,.0f} late") for name, score in scores.items())
+    yield from (Figure(name, f"{summary(score)}, {score.late:,.0f} late") for name, score in scores.items())
     yield Figure(
         "with both",
-        f"{_summary(both)}, {both.late:,.0f} late",
+        f"{summary(both)}, {both.late:,.0f} late",
         "fewer late than with neither",
         both.late < scores["without either signal"].late,
     )
