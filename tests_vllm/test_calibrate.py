@@ -58,8 +58,13 @@ def tokenizer(tmp_path_factory):
 
 
 @pytest.fixture
-def calibrate(readyby, tmp_path):
-    slo = {"timeToFirstTokenMilliseconds": TTFT_MILLISECONDS, "timePerOutputTokenMilliseconds": TPOT_MILLISECONDS}
+def ttft_milliseconds():
+    return TTFT_MILLISECONDS
+
+
+@pytest.fixture
+def calibrate(readyby, tmp_path, ttft_milliseconds):
+    slo = {"timeToFirstTokenMilliseconds": ttft_milliseconds, "timePerOutputTokenMilliseconds": TPOT_MILLISECONDS}
     spec = {"model": {"name": "tiny"}, "gpu": {"type": "H100-80GB"}, "sizing": {"tensorParallelSize": 1}, "slo": slo}
     manifest = {"apiVersion": "readyby.dev/v1alpha1", "kind": "LLMDeployment", "metadata": {"name": "a"}, "spec": spec}
     (tmp_path / "llm.yaml").write_text(json.dumps(manifest))
@@ -132,6 +137,8 @@ def test_the_sweep_agrees_with_vllm_bench_serve(calibrate, url, tokenizer, run_v
     assert [run["offeredRequestsPerSecond"] for run in read["runs"] if run["keptSlo"]] == passed
 
 
+# On a busy machine GuideLLM stalls for over a second at a time, and counts that as waiting for the first token.
+@pytest.mark.parametrize("ttft_milliseconds", [3000])
 def test_a_report_of_guidellm_is_read(calibrate, url, tokenizer, vllm_bin, vllm_env, tmp_path):
     report = tmp_path / "benchmarks.json"
     command = (
