@@ -17,6 +17,11 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 ROOT = Path(__file__).resolve().parent.parent
 
 
+def pytest_collection_modifyitems(items):
+    """Live tests go first, so that no worker is left alone with a long file at the end."""
+    items.sort(key=lambda item: ROOT / "tests" / "live" not in item.path.parents)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     path = ROOT.parent / "shared" / "data"
