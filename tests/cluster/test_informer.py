@@ -51,6 +51,16 @@ async def test_a_late_answer_to_our_write_does_not_bring_back_what_was_deleted()
     assert informer.group(ALL).keys() == {"new"}
 
 
+async def test_it_knows_up_to_which_version_it_has_shown_everything():
+    server = Server()
+    informer = await follow(server)
+    informer.put(pod("ours", 20))
+    assert informer.has_reached("a", 10) and not informer.has_reached("a", 11)
+    server.events.put_nowait(("BOOKMARK", pod("", 15)))
+    await settle()
+    assert informer.has_reached("a", 15) and not informer.has_reached("a", 16)
+
+
 async def test_an_object_that_cannot_be_read_hides_no_other():
     informer = await follow(Server(pod("odd", 1), pod("fine", 2) | {"spec": 1}), keep=lambda body: body["spec"])
     assert informer.group(ALL) == {"fine": 1}

@@ -77,6 +77,11 @@ class Cache:
         """False while the pods or the Deployments cannot be watched."""
         return self._pods.is_current(namespace) and self._children[kinds.DEPLOYMENT].is_current(namespace)
 
+    def has_workloads_up_to(self, namespace: str, version: int) -> bool:
+        """Whether every workload that was there at that resourceVersion, of any kind, has been shown."""
+        informers = (self._children[kind] for kind in (kinds.DEPLOYMENT, kinds.LEADER_WORKER_SET))
+        return all(informer.is_absent or informer.has_reached(namespace, version) for informer in informers)
+
     def children(self, owner: Key) -> dict[Ref, Live]:
         """Everything that carries the owner's label, whoever owns it."""
         return {

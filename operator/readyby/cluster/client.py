@@ -65,7 +65,7 @@ async def load_configuration() -> Any:
     configuration = Configuration()
     configuration.connection_pool_maxsize = 0  # unlimited, or watches could starve requests
     # Or aiohttp looks for a proxy and a .netrc in a thread, before every request.
-    configuration.client_session_kwargs = {"trust_env": bool(getproxies())}
+    configuration.client_session_kwargs = {"trust_env": bool(getproxies().keys() & {"http", "https"})}
     try:
         if "KUBERNETES_SERVICE_HOST" in os.environ and not os.environ.get("KUBECONFIG"):
             config.load_incluster_config(configuration)

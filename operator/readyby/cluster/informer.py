@@ -74,8 +74,11 @@ class Informer(Generic[_Kept]):
     def put(self, body: Object) -> None:
         """Takes the answer to our own write, so that the next pass does not act on the copy from before it."""
         # If the watch was quicker than the answer, it may already have shown the object's deletion.
-        if _version_of(body) > self._followed_to.get(None, self._followed_to.get(_key_of(body)[0], 0)):
+        if not self.has_reached(_key_of(body)[0], _version_of(body)):
             self._put(body)
+
+    def has_reached(self, namespace: str, version: int) -> bool:
+        return version <= self._followed_to.get(None, self._followed_to.get(namespace, 0))
 
     def _put(self, body: Object) -> None:
         key, version = _key_of(body), _version_of(body)

@@ -1,5 +1,7 @@
 """Makes the cluster hold one LLMDeployment's children, writing only what differs."""
 
+import asyncio
+
 from readyby.api import names
 from readyby.api.errors import SpecError
 from readyby.api.finding import Finding
@@ -82,7 +84,8 @@ class Children:
 
     async def _write(self, differing: list[Object]) -> None:
         # Everything is checked first, so that a taken Service name does not leave GPUs running for nothing.
-        found = [(wanted, await self._client.get(kinds.ref_of(wanted))) for wanted in differing]
+        bodies = await asyncio.gather(*(self._client.get(kinds.ref_of(wanted)) for wanted in differing))
+        found = list(zip(differing, bodies, strict=True))
         for wanted, body in found:
             if body and ownership(body, self._parent) is Ownership.FOREIGN:
                 raise SpecError(

@@ -9,7 +9,7 @@ import contextlib
 import ctypes
 import gc
 
-_OBJECTS_BETWEEN_YOUNG_COLLECTIONS = 20_000
+_OBJECTS_BETWEEN_YOUNG_COLLECTIONS = 100_000  # more than Prometheus's answer for a thousand pods
 _FULL_EVERY_SECONDS = 90
 _M_ARENA_MAX = -8  # from glibc's malloc.h
 

@@ -6,6 +6,7 @@ import logging
 import secrets
 import signal
 import socket
+import sys
 from collections.abc import Coroutine, Sequence
 from functools import partial
 from typing import Any
@@ -28,11 +29,14 @@ from readyby.controller.watching import MISSING_CRD, Watcher
 from readyby.sources.models import ModelSource
 
 _RETRY_SECONDS = 2
+# While a thread reads Prometheus's answer, the loop waits this long for the interpreter after each of its own waits.
+_THREAD_SWITCH_SECONDS = 0.001
 _log = logging.getLogger(__name__)
 
 
 async def run_operator(settings: Settings) -> None:
     """Returns on SIGTERM or SIGINT. Raises UnavailableError when the Lease is lost."""
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     configuration = await load_configuration()
     operator = _Operator(settings, configuration)
     operator.take_signals()

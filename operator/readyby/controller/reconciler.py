@@ -57,7 +57,8 @@ class Reconciler:
         self._children = Children(
             context, events, Metadata(name=self._ref.name, namespace=self._ref.namespace, uid=self.uid)
         )
-        self._rendered = RenderedWorkload(context, events, self._children, self.wake)
+        is_cache_ahead = context.cache.has_workloads_up_to(self._ref.namespace, int(metadata["resourceVersion"]))
+        self._rendered = RenderedWorkload(context, events, self._children, self.wake, is_cache_ahead=is_cache_ahead)
         self._targeted: TargetedWorkload | None = None
 
         self._written: tuple[int, dict[str, str]] = (-1, {})  # the generation and annotations last read

@@ -42,7 +42,16 @@ class _Rendering:
 
 
 class RenderedWorkload:
-    def __init__(self, context: Context, events: Events, children: Children, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        events: Events,
+        children: Children,
+        wake: Callable[[], None],
+        *,
+        is_cache_ahead: bool = False,
+    ) -> None:
+        """`is_cache_ahead`: the cache shows every workload that is older than the LLMDeployment."""
         self._context = context
         self._events = events
         self._children = children
@@ -53,7 +62,7 @@ class RenderedWorkload:
         self._ref: Ref | None = None  # the workload that runs it
         self._applied: _Rendering | None = None
         self._scaled: tuple[int, int] | None = None  # the workload's version after our last write, and the count
-        self._has_looked_for_record = False
+        self._has_looked_for_record = is_cache_ahead
 
     def stop(self) -> None:
         self._planner.stop()

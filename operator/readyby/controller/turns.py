@@ -1,7 +1,7 @@
 """Lets only a few deployments write their children at once.
 
-When a whole fleet is new, each so finishes in its turn, and none times out half-way. The client has more connections
-than there are turns, so a replica count never waits behind them.
+When a whole fleet is new, each so finishes in its turn, and none times out half-way. A replica count then waits for
+a few requests at most, and not for the whole fleet's.
 """
 
 import asyncio
