@@ -126,3 +126,11 @@ def test_requests_are_cut_to_the_pods_share_of_a_small_node():
     sizing = sized(gpu="A100-80GB", nodes=[node(A100, 2, cpu="4000m", memory="20Gi")])
     assert (sizing.placement.cpu_millicores, sizing.placement.memory_mib) == (1800, 9 * 1024)
     assert warned(sizing, "host memory")
+
+
+def test_gpu_nodes_with_no_label_are_warned_of_unless_others_will_do():
+    unnamed, words = node({}), "install GPU feature discovery"
+    assert warned(sized(gpu="A100-80GB", nodes=[unnamed]), words)
+    assert not warned(sized(gpu="A100-80GB", nodes=[unnamed, node(GKE)]), words)
+    assert not warned(sized(gpu="H100-80GB", nodes=[node(GKE), node({}, gpus=0)]), words)
+    assert not warned(sized(gpu={"type": "A100-80GB", "nodeSelector": {"pool": "a"}}, nodes=[unnamed]), words)

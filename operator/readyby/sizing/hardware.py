@@ -46,6 +46,11 @@ def resolve_hardware(spec: GpuSpec, nodes: Sequence[NodeFacts]) -> Hardware:
     warnings = _warnings(spec, gpu, resource, candidates, matching)
     if terms == ():
         warnings.append(f"No node label is known for {gpu.name}, so pods may get any GPU: set spec.gpu.nodeSelector.")
+    elif terms and not candidates and any(node.amount(resource) and not node.names_its_gpu for node in nodes):
+        warnings.append(
+            f"No node is labelled as having {gpu.name}, and some offer GPUs without saying which, so pods will not go"
+            " there: install GPU feature discovery, or set spec.gpu.nodeSelector."
+        )
 
     profiles = [resource] if is_slice else [node.slice for node in matching if node.slice]
     if spec.memory_gib:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from readyby.sizing.gpus import Gpu, known_gpu, plain_name
+from readyby.sizing.gpus import CATALOGUE, Gpu, known_gpu, plain_name
 
 NVIDIA_PRODUCT = "nvidia.com/gpu.product"
 AMD_PRODUCTS = ("amd.com/gpu.product-name", "beta.amd.com/gpu.product-name")
@@ -51,6 +51,12 @@ class NodeFacts:
     def product(self) -> tuple[str, str] | None:
         """The label, and its value, by which the GPU's own maker names it."""
         return next(((key, self.labels[key]) for key in (NVIDIA_PRODUCT, *AMD_PRODUCTS) if key in self.labels), None)
+
+    @property
+    def names_its_gpu(self) -> bool:
+        keys = (GKE_ACCELERATOR, *(f"{prefix}-name" for prefix in AWS_PREFIXES))
+        is_known_machine = any(self.labels.get(INSTANCE_TYPE) in gpu.instance_types for gpu in CATALOGUE)
+        return bool(self.product) or any(key in self.labels for key in keys) or is_known_machine
 
     @property
     def is_shared(self) -> bool:
