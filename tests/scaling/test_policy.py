@@ -71,6 +71,12 @@ def test_a_capacity_measured_on_another_layout_is_not_used():
     assert policy.sizer() == policy_of(capacity=None, plan=PLAN).sizer()
 
 
+@pytest.mark.parametrize(("name", "is_used"), [("H100", True), ("NVIDIA-H100-80GB-HBM3", True), ("H200", False)])
+def test_a_capacity_may_name_the_plans_gpu_as_the_spec_does(name, is_used):
+    policy = policy_of(capacity={"requestsPerSecond": 100, "measuredOn": {"gpuType": name}}, gpu=name, plan=PLAN)
+    assert (policy.sizer().throughput.requests_per_second == 100) == is_used
+
+
 def test_the_first_guess_is_below_a_measured_8b_model_and_falls_with_size_and_cache():
     def guess(**changes):
         return policy_of(capacity=None, plan=PLAN.model_copy(update=changes)).sizer().throughput.requests_per_second

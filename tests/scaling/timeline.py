@@ -18,11 +18,13 @@ def timetable(*windows, name="staff", zone="UTC", **more):
     return {"name": name, "timeZone": zone, "windows": list(windows), **more}
 
 
-def policy_of(*timetables, capacity=FIVE_A_SECOND, slo=None, override=None, plan=None, model="m", **scaling):
+def policy_of(
+    *timetables, capacity=FIVE_A_SECOND, slo=None, override=None, plan=None, model="m", gpu="H100-80GB", **scaling
+):
     scaling = {"maxReplicas": 20, "warmUpSeconds": 300, "timetables": list(timetables)} | scaling
     spec = {
         "model": {"name": model},
-        "gpu": {"type": "H100-80GB"},
+        "gpu": {"type": gpu},
         "capacity": capacity,
         "slo": slo,
         "scaling": scaling,

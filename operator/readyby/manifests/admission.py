@@ -158,7 +158,7 @@ def _prompts_read_in_time(spec: Spec, plan: Plan) -> float | None:
 
 def _stated_per_second(spec: Spec, plan: Plan) -> float | None:
     capacity = spec.capacity
-    if capacity is None or measured_elsewhere(capacity, plan):
+    if capacity is None or measured_elsewhere(spec, plan):
         return None
     if capacity.requests_per_second or not (capacity.output_tokens_per_second and capacity.output_tokens):
         return capacity.requests_per_second

@@ -1,6 +1,7 @@
 """Everything that the user's manifest says about the count, parsed once."""
 
 import json
+import re
 import zlib
 from dataclasses import dataclass, replace
 from typing import Self
@@ -51,7 +52,7 @@ class Policy:
                 override = parse_override(text)
             except SpecError as problem:
                 problems += (problem,)
-        mismatch = measured_elsewhere(spec.capacity, plan)
+        mismatch = measured_elsewhere(spec, plan)
         policy = cls(
             identity=_identity(spec, plan),
             capacity_basis=_capacity_basis(spec),
@@ -120,13 +121,16 @@ def _capacity_basis(spec: Spec) -> str:
     return f"{zlib.crc32(json.dumps(stated, sort_keys=True).encode()):08x}"
 
 
-def measured_elsewhere(capacity: Capacity | None, plan: Plan | None) -> tuple[str, ...]:
-    if capacity is None or (measured := capacity.measured_on) is None or plan is None:
+def measured_elsewhere(spec: Spec, plan: Plan | None) -> tuple[str, ...]:
+    if spec.capacity is None or (measured := spec.capacity.measured_on) is None or plan is None:
         return ()
+    # A plan has the catalogue's name, and a user may write another in both places. An edit may still lack its plan.
+    is_as_in_spec = spec.gpu and spec.gpu.type.lower() == (measured.gpu_type or "").lower()
+    is_alias = is_as_in_spec and _model_number(measured.gpu_type or "") == _model_number(plan.gpu_type)
     differences = [
         f"{name} is {stated}, but the plan has {planned}"
         for name, stated, planned in (
-            ("gpuType", measured.gpu_type, plan.gpu_type),
+            ("gpuType", None if is_alias else measured.gpu_type, plan.gpu_type),
             ("tensorParallelSize", measured.tensor_parallel_size, plan.tensor_parallel_size),
             ("pipelineParallelSize", measured.pipeline_parallel_size, plan.pipeline_parallel_size),
         )
@@ -135,3 +139,7 @@ def measured_elsewhere(capacity: Capacity | None, plan: Plan | None) -> tuple[st
     if not differences:
         return ()
     return (f"spec.capacity.measuredOn: {'; '.join(differences)}; capacity is ignored and learned: measure it again",)
+
+
+def _model_number(gpu_type: str) -> list[str]:
+    return re.findall(r"[a-z]\d+", gpu_type.lower())[:1]
