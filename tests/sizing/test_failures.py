@@ -1,6 +1,6 @@
 import pytest
 
-from readyby.sizing.failures import FailureKind, correct, diagnose, hides_its_cause
+from readyby.sizing.failures import FailureKind, correct, diagnose
 from readyby.sizing.releases import release_of
 from readyby.sizing.startup import predict_startup
 from readyby.sources.models_built_in import built_in_config
@@ -30,11 +30,6 @@ def test_memory_failures_are_told_apart_from_each_other_and_from_the_rest():
     assert diagnose(SPIKE, "OOMKilled").kind is FailureKind.HOST_MEMORY
     assert diagnose("401 Client Error: gated repo", "Error") is None
     assert diagnose(None, None) is None
-
-
-def test_the_api_servers_last_words_call_for_the_log():
-    assert hides_its_cause("RuntimeError: Engine core initialization failed. See root cause above.")
-    assert not hides_its_cause("error: unrecognized arguments")
 
 
 @pytest.mark.parametrize(

@@ -37,9 +37,7 @@ class MetricsHealth:
     state: Literal["fresh", "partial", "missing"]
     reason: Reason  # for the MetricsAvailable condition
     message: str
-    unheard_replicas: int = 0  # Ready, with no fresh scrape
-    stale_pods: tuple[str, ...] = ()  # those of them that have an old one
-    absent_metrics: tuple[str, ...] = ()
+    stale_pods: tuple[str, ...] = ()  # Ready, with only an old scrape
 
 
 _ALL_WELL = MetricsHealth("fresh", Reason.SCRAPED, "every Ready pod is scraped")
@@ -226,9 +224,7 @@ def _health(seen: Observation, fresh: Mapping[str, EngineSample]) -> MetricsHeal
     if not seen.metrics_configured:
         return MetricsHealth("missing", Reason.NOT_CONFIGURED, "no Prometheus is configured: the timetable alone rules")
     if seen.samples is None:
-        return MetricsHealth(
-            "missing", Reason.PROMETHEUS_UNAVAILABLE, "Prometheus does not answer", seen.ready_replicas
-        )
+        return MetricsHealth("missing", Reason.PROMETHEUS_UNAVAILABLE, "Prometheus does not answer")
     if not seen.pods_known:
         return MetricsHealth("partial", Reason.API_UNAVAILABLE, "the API server does not say which pods serve")
     sample = next(iter(fresh.values()), None)
@@ -239,11 +235,9 @@ def _health(seen: Observation, fresh: Mapping[str, EngineSample]) -> MetricsHeal
     without = f"; {', '.join(absent)} {'is' if len(absent) == 1 else 'are'} absent" if absent else ""
     if unheard <= 0:
         heard = _ALL_WELL.message if fresh else "no pod is Ready to be scraped"
-        return MetricsHealth("fresh", Reason.SCRAPED, heard + without, absent_metrics=absent)
+        return MetricsHealth("fresh", Reason.SCRAPED, heard + without)
     stale = tuple(sorted(sample.pod for sample in seen.samples if sample.pod not in fresh))
     message = f"Prometheus has no fresh scrape of {unheard} of {seen.ready_replicas} Ready pods"
     if stale:
         message += f" (stale: {', '.join(stale[:3])}{', ...' * (len(stale) > 3)})"
-    return MetricsHealth(
-        "partial" if fresh else "missing", Reason.NOT_SCRAPED, message + without, unheard, stale, absent
-    )
+    return MetricsHealth("partial" if fresh else "missing", Reason.NOT_SCRAPED, message + without, stale)

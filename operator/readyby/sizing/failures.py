@@ -110,14 +110,6 @@ def diagnose(termination_message: str | None, reason: str | None) -> MemoryFailu
     return None
 
 
-def hides_its_cause(termination_message: str | None) -> bool:
-    """The API server's traceback comes last, and can push the engine's error out of a message of 2 KiB.
-
-    `diagnose` then needs the end of the container's log.
-    """
-    return re.search(r"See root cause above|EngineDeadError", termination_message or "") is not None
-
-
 def correct(spec: Spec, plan: Plan, placement: Placement, failure: MemoryFailure) -> Correction | None:
     """None when every setting that would help is pinned, or at its bound. The layout is never changed."""
     if failure.kind in (FailureKind.HOST_MEMORY, FailureKind.SHARED_MEMORY):
