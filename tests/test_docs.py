@@ -46,3 +46,16 @@ def test_every_option_of_a_tool_is_in_the_manual(readyby, command):
     options = set(re.findall(r"(?m)^  (?:-\w, )?(--[-a-z]+)", readyby(command, "--help").stdout))
     short_or_shared = re.compile(r"--(help|output|manifest|namespace|prometheus-.*)")
     assert sorted(each for each in options if each not in manual and not short_or_shared.fullmatch(each)) == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/plan.md"])
+def test_the_plans_shown_are_what_the_command_prints(readyby, monkeypatch, page):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setenv("COLUMNS", "120")
+    examples = re.findall(r"(?s)\$ readyby (plan [^#\n]*).*?\n(.*?)```", (ROOT / page).read_text())
+    assert examples
+    for command, shown in examples:
+        at = [] if "--at" in command or "--model" in command else ["--at", "2027-01-04T06:00Z"]
+        printed = " ".join(readyby(*command.split(), *at).stdout.split())
+        lines = (" ".join(line.split()) for line in shown.splitlines())
+        assert [line for line in lines if line != "..." and line not in printed] == []
