@@ -10,7 +10,7 @@ from readyby.api.errors import SpecError
 from readyby.api.names import OVERRIDE_ANNOTATION
 from readyby.api.plan import Plan
 from readyby.api.resource import LLMDeployment, Spec
-from readyby.api.scaling import Capacity, Scaling, Signals, Slo
+from readyby.api.scaling import Scaling, Signals, Slo
 from readyby.api.slips import slips
 from readyby.scaling.override import Override, parse_override
 from readyby.scaling.timetable import Sizer
