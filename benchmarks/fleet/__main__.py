@@ -7,6 +7,8 @@ from sandbox.cluster import Sandbox
 
 _ROWS = (
     ("first_start_seconds", "start to all reconciled, nothing rendered yet, s", "90", ".0f"),
+    ("first_start_cpu_seconds", "- the operator's CPU seconds", "", ".0f"),
+    ("first_start_plane_cpu_seconds", "- the control plane's CPU seconds", "", ".0f"),
     ("restart_seconds", "restart to all reconciled, s", "90", ".0f"),
     ("apply_p95_milliseconds", "apply to Deployment, p95, ms", "250", ".0f"),
     ("overload_p95_seconds", "overload in Prometheus to replicas written, p95, s", "6", ".1f"),

@@ -99,11 +99,13 @@ class Run:
 
     def _first_start(self) -> None:
         """first start, with nothing rendered yet"""
-        began = time.time()
+        began, plane_cpu_before = time.time(), self._plane_cpu_seconds()
         self._operator = self._sandbox.start_operator([f"--prometheus-url={self._prometheus.url}", "--offline"])
         # Not by the operator's metrics: asking for them this often would be a good part of its work.
         self._wait(lambda: len(self._reconciled_at()) >= self._size, interval=15)
         self.figures["first_start_seconds"] = max(self._reconciled_at().values()) - began
+        self.figures["first_start_cpu_seconds"] = self._operator.cpu_seconds
+        self.figures["first_start_plane_cpu_seconds"] = self._plane_cpu_seconds() - plane_cpu_before
         self._wait(lambda: self._pods.start_pending() >= self._size)
         self._wait(lambda: self._metric("readyby_kv_cache_tokens", "count") >= 2 * self._size, interval=15)
 
@@ -163,6 +165,9 @@ class Run:
         written_at = {name: at for name, what, at in reversed(self._writes()) if what == "scale" and at > began}
         delays = [written_at.get(name, time.time()) - visible_at[name] for name in victims]
         self.figures["overload_p95_seconds"] = _p95(delays)
+
+    def _plane_cpu_seconds(self) -> float:
+        return sum(self._sandbox.components[name].cpu_seconds for name in ("etcd", "apiserver", "controller-manager"))
 
     def _writes(self) -> list[tuple[str, str, float]]:
         """The operator's, oldest first: the object's name, its subresource or else its resource, and when."""

@@ -19,7 +19,7 @@ from readyby.controller.report import Report
 from readyby.controller.status import derive_status, is_worth_writing
 
 _DERIVE_EVERY_SECONDS = 30
-_MOST_SLOWNESS = 2
+_MOST_SLOWNESS = 1.5
 # An object with no status already reads as in progress, and most plans take milliseconds.
 _QUIET_WHILE_PLANNING_SECONDS = 15
 _GOOD_WHEN_TRUE = (ConditionType.READY, ConditionType.SIZED, ConditionType.METRICS_AVAILABLE)
